@@ -1,0 +1,23 @@
+//! What every layer uses: errors, settings, cancellation, and state that a `fork` leaves behind.
+
+pub mod cancel;
+pub mod error;
+pub mod process;
+pub mod settings;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use error::Result;
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An empty `Vec` with room for `len` items, or an error where `Vec::with_capacity` would abort.
+pub fn try_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut vec = Vec::new();
+    let failed = |_| swath_codec::Error::OutOfMemory(len.saturating_mul(size_of::<T>()));
+    vec.try_reserve_exact(len).map_err(failed)?;
+    Ok(vec)
+}

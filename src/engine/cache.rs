@@ -1,0 +1,165 @@
+//! Open objects and their indexes, kept between calls.
+//!
+//! An index is kept together with the object version that it came from, read through it, and
+//! evicted with it. One cache serves the process, because descriptors are a process's to count.
+
+use std::any::Any;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, Equivalent, OptionsBuilder, Weighter};
+use rustix::process::{Resource, getrlimit};
+
+use crate::Result;
+use crate::base::error::At;
+use crate::base::process::PerProcess;
+use crate::store::{Location, Object, Prefetch};
+
+/// The most index bytes kept.
+const CAPACITY: u64 = 512 << 20;
+const MAX_DESCRIPTORS: u64 = 4096;
+
+/// What a format learns from an object before it can name pieces.
+pub trait Index: Send + Sync + 'static {
+    /// The memory that it holds.
+    fn nbytes(&self) -> usize;
+}
+
+/// A version of an object, with its index.
+pub struct Indexed<I> {
+    pub object: Object,
+    pub index: I,
+}
+
+/// One reader's share of the cache. Dropping it closes what that reader kept open.
+#[derive(Debug)]
+pub struct IndexCache {
+    owner: u64,
+    used: AtomicBool,
+}
+
+impl Default for IndexCache {
+    fn default() -> Self {
+        static OWNERS: AtomicU64 = AtomicU64::new(0);
+        Self { owner: OWNERS.fetch_add(1, Relaxed), used: AtomicBool::new(false) }
+    }
+}
+
+impl IndexCache {
+    /// The object at `location` with its index: the kept one, unless it is known to be stale.
+    pub fn open<I: Index>(
+        &self,
+        location: &Location,
+        prefetch: Prefetch,
+        read_index: impl FnOnce(&Object) -> Result<I>,
+    ) -> Result<Option<Arc<Indexed<I>>>> {
+        if let Some(kept) = self.get::<I>(location) {
+            if !kept.object.is_stale()? {
+                return Ok(Some(kept));
+            }
+            self.forget(location);
+        }
+        let Some(object) = location.open(prefetch)? else { return Ok(None) };
+        let indexed = Arc::new(Indexed { index: read_index(&object).at(location)?, object });
+        self.keep(&indexed);
+        Ok(Some(indexed))
+    }
+
+    /// What is kept for `location`, stale or not.
+    pub fn get<I: Index>(&self, location: &Location) -> Option<Arc<Indexed<I>>> {
+        shared().entries.get(&Lookup(self.owner, location.key()))?.indexed.downcast().ok()
+    }
+
+    pub fn keep<I: Index>(&self, indexed: &Arc<Indexed<I>>) {
+        if indexed.object.version().is_none() {
+            return;
+        }
+        let (shared, location) = (shared(), indexed.object.location());
+        let least = if location.as_path().is_some() {
+            shared.descriptor_weight
+        } else {
+            CAPACITY / (16 * MAX_DESCRIPTORS)
+        };
+        let entry =
+            Entry { indexed: indexed.clone(), weight: least.max(indexed.index.nbytes() as u64) };
+        self.used.store(true, Relaxed);
+        shared.entries.insert(Key(self.owner, location.key().into()), entry);
+    }
+
+    pub fn forget(&self, location: &Location) {
+        if self.used.load(Relaxed) {
+            shared().entries.remove(&Lookup(self.owner, location.key()));
+        }
+    }
+}
+
+impl Drop for IndexCache {
+    fn drop(&mut self) {
+        if *self.used.get_mut() {
+            shared().entries.retain(|key, _| key.0 != self.owner);
+        }
+    }
+}
+
+struct Shared {
+    entries: Cache<Key, Entry, ByWeight>,
+    /// An open file weighs at least this, so that one capacity bounds bytes and descriptors.
+    descriptor_weight: u64,
+}
+
+fn shared() -> &'static Shared {
+    static SHARED: PerProcess<Shared> = PerProcess::new();
+    SHARED.get(|| {
+        let descriptors =
+            (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(1, MAX_DESCRIPTORS);
+        let options = OptionsBuilder::new()
+            .estimated_items_capacity(descriptors as usize)
+            .weight_capacity(CAPACITY)
+            .shards((descriptors as usize / 256).clamp(1, 8))
+            .build()
+            .expect("both capacities are set");
+        let entries = Cache::with_options(
+            options,
+            ByWeight,
+            DefaultHashBuilder::default(),
+            DefaultLifecycle::default(),
+        );
+        Shared { entries, descriptor_weight: CAPACITY / descriptors }
+    })
+}
+
+#[derive(Clone)]
+struct Entry {
+    indexed: Arc<dyn Any + Send + Sync>,
+    weight: u64,
+}
+
+#[derive(Clone)]
+struct ByWeight;
+
+impl Weighter<Key, Entry> for ByWeight {
+    fn weight(&self, _: &Key, entry: &Entry) -> u64 {
+        entry.weight
+    }
+}
+
+#[derive(PartialEq, Eq)]
+struct Key(u64, Box<[u8]>);
+
+/// A [`Key`] that needs no allocation.
+#[derive(Hash)]
+struct Lookup<'a>(u64, &'a [u8]);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Lookup(self.0, &self.1).hash(state);
+    }
+}
+
+impl Equivalent<Key> for Lookup<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        self.0 == key.0 && *self.1 == *key.1
+    }
+}

@@ -1,0 +1,108 @@
+//! Replacing many objects at once.
+
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+use super::pool::{self, Cost};
+use crate::base::error::At;
+use crate::base::{cancel, lock};
+use crate::store::{Batch, Location, Staged};
+use crate::{Error, ErrorKind, Result};
+
+/// A disk finishes many flushes in the time of one. Each holds a descriptor until it is done.
+const FLUSHERS: usize = 16;
+
+/// What is to become of an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// It becomes what was appended.
+    Commit,
+    Delete,
+    /// It stays as it is.
+    Keep,
+}
+
+/// Has `build` write the next version of each of `objects` objects, in parallel, and publishes each
+/// atomically. The caller finishes the batch.
+///
+/// `build` runs again for an object that another writer got to first, so it must start afresh.
+/// After a failure, each object is wholly old or wholly new.
+pub fn write(
+    objects: usize,
+    cost: Cost,
+    batch: &Batch,
+    locate: impl Fn(usize) -> Location + Sync,
+    build: impl Fn(usize, &mut Staged) -> Result<Outcome> + Sync,
+) -> Result<()> {
+    let replace = |object, mut staged: Staged, commit: &dyn Fn(Staged) -> Result<()>| match build(
+        object,
+        &mut staged,
+    )
+    .at(staged.location())?
+    {
+        Outcome::Commit => commit(staged),
+        Outcome::Delete => staged.delete(),
+        Outcome::Keep => Ok(()),
+    };
+
+    let contended = Mutex::new(Vec::new());
+    with_flushers(
+        if batch.syncs() && objects > 1 { objects.min(FLUSHERS) } else { 0 },
+        |commit| {
+            pool::each(objects, cost, |object| {
+                match replace(object, batch.stage_lazily(locate(object)), commit) {
+                    Err(error) if error.kind() == ErrorKind::Conflict => {
+                        lock(&contended).push(object);
+                        Ok(())
+                    }
+                    outcome => outcome,
+                }
+            })
+        },
+    )?;
+
+    // Only the caller waits for locks, and it holds none meanwhile, so writers cannot deadlock.
+    let _reservation = super::budget::reserve(cost.memory)?;
+    lock(&contended)
+        .iter()
+        .try_for_each(|&object| replace(object, batch.stage(&locate(object))?, &Staged::commit))
+}
+
+/// Runs `work` with a way to commit that waits for the disk on other threads, while encoding goes on.
+fn with_flushers(
+    count: usize,
+    work: impl FnOnce(&(dyn Fn(Staged) -> Result<()> + Sync)) -> Result<()>,
+) -> Result<()> {
+    if count == 0 {
+        return work(&Staged::commit);
+    }
+    let (sender, receiver) = mpsc::sync_channel(count);
+    let (receiver, failure) = (Mutex::new(receiver), OnceLock::new());
+    thread::scope(|scope| {
+        let start = || {
+            thread::Builder::new()
+                .stack_size(256 << 10)
+                .spawn_scoped(scope, || flush(&receiver, &failure))
+        };
+        if (0..count).filter(|_| start().is_ok()).count() == 0 {
+            return work(&Staged::commit);
+        }
+        let (sender, failure) = (sender, &failure);
+        work(&move |staged| match failure.get() {
+            Some(error) => Err(error.clone()),
+            None => sender.send(staged).or_else(|unsent| unsent.0.commit()),
+        })
+    })?;
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+fn flush(queue: &Mutex<Receiver<Staged>>, failure: &OnceLock<Error>) {
+    cancel::never_poll();
+    let next = || lock(queue).recv();
+    while let Ok(staged) = next() {
+        if let Err(error) = staged.commit() {
+            failure.get_or_init(|| error);
+        }
+    }
+}

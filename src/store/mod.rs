@@ -1,0 +1,18 @@
+//! Where bytes live.
+//!
+//! A [`Location`] names an object or a folder in any store. Reading goes through an `Object`,
+//! which is one version of it; writing goes through a `Staged` replacement, which appears whole
+//! or not at all.
+
+mod local;
+mod location;
+mod memory;
+mod object;
+mod staged;
+mod staging_file;
+
+pub(crate) use location::{Entry, check_key};
+pub use location::{Location, StorageOptions};
+pub use memory::{Memory, Operation};
+pub(crate) use object::{Fetched, Object, Prefetch, Version};
+pub(crate) use staged::{Batch, Staged};

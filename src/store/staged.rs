@@ -1,0 +1,240 @@
+//! Replacing an object atomically.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::mem;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::local::{Stamp, unless_absent};
+use super::location::Place;
+use super::memory::KeyLock;
+use super::staging_file::{StagingFile, staging_path};
+use super::{Location, Object, Prefetch};
+use crate::base::cancel::{self, Backoff};
+use crate::base::error::{At, Error, ErrorKind, Result};
+use crate::base::lock;
+
+/// How much of an old object is copied between checks for cancellation.
+const COPY_NBYTES: u64 = 16 << 20;
+
+/// Changes that become durable together: each file is flushed before it is renamed, and each
+/// folder once, in [`finish`](Self::finish).
+#[derive(Clone)]
+pub(crate) struct Batch {
+    /// The folders to flush. `None` if the caller does not wait for the disk.
+    folders: Option<Arc<Mutex<BTreeSet<PathBuf>>>>,
+}
+
+/// The next version of an object. Dropping it changes nothing and leaves nothing.
+pub(crate) struct Staged {
+    location: Location,
+    batch: Batch,
+    /// `None` until the lock is taken.
+    sink: Option<Sink>,
+    len: u64,
+}
+
+enum Sink {
+    File(StagingFile),
+    Memory(KeyLock, Vec<u8>),
+}
+
+impl Batch {
+    pub fn new(sync: bool) -> Self {
+        Self { folders: sync.then(Arc::default) }
+    }
+
+    pub fn syncs(&self) -> bool {
+        self.folders.is_some()
+    }
+
+    /// Starts a replacement, once other writers of the object have finished.
+    ///
+    /// Pool threads must not call this: they never wait for a lock.
+    pub fn stage(&self, location: &Location) -> Result<Staged> {
+        let (mut staged, mut backoff) = (self.stage_lazily(location.clone()), Backoff::new());
+        while !staged.try_lock()? {
+            backoff.wait()?;
+        }
+        Ok(staged)
+    }
+
+    /// Starts a replacement that takes the lock when first used, and fails with
+    /// [`Conflict`](ErrorKind::Conflict) if another writer has it then.
+    pub fn stage_lazily(&self, location: Location) -> Staged {
+        Staged { location, batch: self.clone(), sink: None, len: 0 }
+    }
+
+    /// Flushes the folders changed so far, deepest first.
+    pub fn finish(&self) -> Result<()> {
+        let folders =
+            self.folders.as_ref().map(|folders| mem::take(&mut *lock(folders))).unwrap_or_default();
+        for folder in folders.iter().rev() {
+            match File::open(folder).and_then(|folder| folder.sync_all()) {
+                // Some network and FUSE file systems cannot flush a folder, and do not need to.
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+                flushed => drop(unless_absent(flushed).at(folder.display())?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that `path` was created, replaced or removed.
+    pub(crate) fn changed(&self, path: &Path) {
+        if let (Some(folders), Some(folder)) = (&self.folders, path.parent()) {
+            lock(folders).insert(folder.to_owned());
+        }
+    }
+}
+
+impl Staged {
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// How many bytes have been appended.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The version that this one will replace. No other writer's change can come between the two:
+    /// it waits for the lock, or else this one's commit fails with `Conflict`.
+    pub fn previous(&mut self, prefetch: Prefetch) -> Result<Option<Object>> {
+        self.with_sink(|sink| match sink {
+            Sink::File(file) => file.require_lock(),
+            Sink::Memory(..) => Ok(()),
+        })?;
+        self.location.open(prefetch)
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.with_sink(|sink| match sink {
+            Sink::File(file) => file.append(bytes),
+            Sink::Memory(_, buffer) => {
+                buffer
+                    .try_reserve(bytes.len())
+                    .map_err(|_| swath_codec::Error::OutOfMemory(bytes.len()))?;
+                buffer.extend_from_slice(bytes);
+                Ok(())
+            }
+        })?;
+        self.advance(bytes.len() as u64);
+        Ok(())
+    }
+
+    /// Appends `range` of `source`: between files, inside the kernel.
+    pub fn append_from(&mut self, source: &Object, mut range: Range<u64>) -> Result<()> {
+        while !range.is_empty() {
+            cancel::check()?;
+            let end = range.end.min(range.start + COPY_NBYTES);
+            let copied = self.with_sink(|sink| match (sink, source.file()) {
+                (Sink::File(file), Some(source)) => {
+                    Ok(file.append_in_kernel(source, range.start..end))
+                }
+                _ => Ok(0),
+            })?;
+            self.advance(copied);
+            if range.start + copied < end {
+                self.append(&source.read(range.start + copied..end)?)?;
+            }
+            range.start = end;
+        }
+        Ok(())
+    }
+
+    /// Appends `len` bytes, before any others, that [`fill_start`](Self::fill_start) will replace.
+    pub fn reserve_start(&mut self, len: usize) -> Result<()> {
+        self.append(&vec![0; len])
+    }
+
+    /// Gives the reserved bytes their value.
+    pub fn fill_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.with_sink(|sink| match sink {
+            Sink::File(file) => file.overwrite_start(bytes),
+            Sink::Memory(_, buffer) => {
+                buffer[..bytes.len()].copy_from_slice(bytes);
+                Ok(())
+            }
+        })
+    }
+
+    /// Makes what was appended the object.
+    pub fn commit(mut self) -> Result<()> {
+        self.with_sink(|_| Ok(()))?;
+        match (self.sink.take(), self.location.as_path()) {
+            (Some(Sink::File(file)), Some(path)) => {
+                file.publish(path, self.batch.syncs()).map(|()| self.batch.changed(path))
+            }
+            (Some(Sink::Memory(held, buffer)), _) => held.memory.put(&held.key, buffer.into()),
+            _ => unreachable!("the sink was made for this location"),
+        }
+        .at(&self.location)
+    }
+
+    /// Whether [`delete`](Self::delete) can be as safe as `commit`. If not, commit an object that
+    /// means the same as none.
+    pub fn can_delete(&self) -> bool {
+        true
+    }
+
+    /// Removes the object instead, if there is one.
+    pub fn delete(mut self) -> Result<()> {
+        // Sparse arrays delete many objects that never existed. That needs no lock and no folder.
+        if let (None, Some(path)) = (&self.sink, self.location.as_path())
+            && Stamp::at(path).at(&self.location)?.is_none()
+        {
+            return Ok(());
+        }
+        self.with_sink(|_| Ok(()))?;
+        match &self.location.0 {
+            Place::Local(path) => {
+                unless_absent(fs::remove_file(path)).map(|_| self.batch.changed(path))
+            }
+            Place::Memory(memory, key) => memory.remove_all(key),
+        }
+        .at(&self.location)
+    }
+
+    /// Gives up, but leaves what was appended to a local object at [`Location::unfinished`].
+    pub fn leave(self) {
+        if let Some(Sink::File(file)) = self.sink {
+            file.leave();
+        }
+    }
+
+    fn advance(&mut self, nbytes: u64) {
+        self.len += nbytes;
+        if let (Some(Sink::File(file)), true) = (&mut self.sink, self.batch.syncs()) {
+            file.start_writeback(self.len);
+        }
+    }
+
+    fn with_sink<T>(&mut self, act: impl FnOnce(&mut Sink) -> Result<T>) -> Result<T> {
+        self.try_lock()?;
+        let busy = || Error::new(ErrorKind::Conflict, "another writer is changing this object");
+        self.sink.as_mut().ok_or_else(busy).and_then(act).at(&self.location)
+    }
+
+    fn try_lock(&mut self) -> Result<bool> {
+        if self.sink.is_none() {
+            self.sink = match &self.location.0 {
+                Place::Local(path) => {
+                    StagingFile::try_acquire(path, &self.batch).at(&self.location)?.map(Sink::File)
+                }
+                Place::Memory(memory, key) => {
+                    memory.try_lock(key).map(|held| Sink::Memory(held, Vec::new()))
+                }
+            };
+        }
+        Ok(self.sink.is_some())
+    }
+}
+
+impl Location {
+    /// Where a writer of this local object that was killed, or gave up, left its bytes.
+    pub(crate) fn unfinished(&self) -> Option<Self> {
+        self.as_path().map(|path| Self(Place::Local(staging_path(path))))
+    }
+}

@@ -1,0 +1,221 @@
+//! The local file that is both the next version of an object and the lock on it.
+//!
+//! To change `folder/key`, a writer opens `folder/.key.tmp`, locks it, and checks that the name
+//! still leads to what it locked: the last holder may have renamed or removed it meanwhile. It
+//! then writes, flushes and renames. The lock dies with its holder, and the next writer removes
+//! what a killed one left.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+
+use super::Batch;
+use super::local::{Stamp, unless_absent};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::process::NotInherited;
+
+/// How much is written between hints that the disk should start on it.
+const WRITEBACK_NBYTES: u64 = 2 << 20;
+
+#[derive(Debug)]
+pub(super) struct StagingFile {
+    // Declared before `file`, so that it is dropped first.
+    not_inherited: NotInherited,
+    file: File,
+    /// `None` once the name is no longer this file's to remove.
+    path: Option<PathBuf>,
+    is_locked: bool,
+    written_back: u64,
+}
+
+/// The name under which the next version of `target` is written.
+pub(super) fn staging_path(target: &Path) -> PathBuf {
+    let name = [".".as_ref(), target.file_name().unwrap_or_default(), ".tmp".as_ref()];
+    target.with_file_name(OsString::from_iter(name))
+}
+
+impl StagingFile {
+    /// Takes the lock on `target`, or returns `None` if another writer has it.
+    pub fn try_acquire(target: &Path, batch: &Batch) -> Result<Option<Self>> {
+        let path = staging_path(target);
+        loop {
+            let mut staging = Self::new(create(&path, batch)?);
+            match flock(&staging.file, FlockOperation::NonBlockingLockExclusive) {
+                Ok(()) => staging.is_locked = true,
+                Err(Errno::WOULDBLOCK | Errno::INTR) => return Ok(None),
+                Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => {
+                    return Self::without_lock(&path).map(Some);
+                }
+                Err(errno) => return Err(errno.into()),
+            }
+            let locked = Stamp::of(&staging.file.metadata()?);
+            if Stamp::at(&path)?.is_some_and(|named| named.is_same_file(&locked)) {
+                if locked.len == 0 {
+                    staging.path = Some(path);
+                    return Ok(Some(staging));
+                }
+                fs::remove_file(&path)?;
+            }
+        }
+    }
+
+    /// On a file system with no locks, a private name still makes a whole replacement atomic.
+    fn without_lock(shared: &Path) -> Result<Self> {
+        unless_absent(fs::remove_file(shared))?;
+        let create = |path: &Path| File::options().write(true).create_new(true).open(path);
+        let private = tempfile::Builder::new()
+            .prefix(".")
+            .suffix(".tmp")
+            .make_in(folder_of(shared), create)?;
+        let (file, path) = private.keep().map_err(|failure| failure.error)?;
+        let mut staging = Self::new(file);
+        staging.path = Some(path);
+        Ok(staging)
+    }
+
+    fn new(file: File) -> Self {
+        Self {
+            not_inherited: NotInherited::new(file.as_fd()),
+            file,
+            path: None,
+            is_locked: false,
+            written_back: 0,
+        }
+    }
+
+    /// Fails unless other writers are shut out.
+    pub fn require_lock(&self) -> Result<()> {
+        if self.is_locked {
+            return Ok(());
+        }
+        let advice = "write whole shards, or mount it with flock support";
+        Err(Error::new(
+            ErrorKind::Io,
+            format!("this file system has no locks, so an update could be lost; {advice}"),
+        ))
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.file.write_all(bytes)?)
+    }
+
+    /// Appends as much of `range` of `source` as the kernel will copy by itself; says how much.
+    pub fn append_in_kernel(&mut self, source: &File, range: Range<u64>) -> u64 {
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut, unused_variables))]
+        let (mut at, source) = (range.start, source);
+        #[cfg(target_os = "linux")]
+        while at < range.end {
+            let len = (range.end - at) as usize;
+            if !matches!(
+                rustix::fs::copy_file_range(source, Some(&mut at), &self.file, None, len),
+                Ok(1..)
+            ) {
+                break;
+            }
+        }
+        at - range.start
+    }
+
+    pub fn overwrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.file.write_all_at(bytes, 0)?)
+    }
+
+    /// Has the disk start on the first `len` bytes, so that the final flush finds little to do.
+    pub fn start_writeback(&mut self, len: u64) {
+        let whole = len - len % WRITEBACK_NBYTES;
+        if whole > self.written_back {
+            #[cfg(target_os = "linux")]
+            #[expect(unsafe_code, reason = "rustix has no sync_file_range")]
+            // SAFETY: the call takes only numbers. It is a hint, so its failure does not matter.
+            unsafe {
+                use std::os::fd::AsRawFd;
+                let (start, nbytes) = (self.written_back as _, (whole - self.written_back) as _);
+                libc::sync_file_range(
+                    self.file.as_raw_fd(),
+                    start,
+                    nbytes,
+                    libc::SYNC_FILE_RANGE_WRITE,
+                );
+            }
+            self.written_back = whole;
+        }
+    }
+
+    /// Makes this file `target`.
+    pub fn publish(mut self, target: &Path, sync: bool) -> Result<()> {
+        let path = self.path.as_ref().filter(|_| self.not_inherited.is_owner());
+        let path =
+            path.ok_or_else(|| Error::invalid("a forked child cannot finish its parent's write"))?;
+        if sync {
+            self.file.sync_data()?;
+        }
+        fs::rename(path, target)?;
+        self.path = None;
+        Ok(())
+    }
+
+    /// Lets go of the lock and leaves the file where it is.
+    pub fn leave(mut self) {
+        self.path = None;
+    }
+}
+
+impl Drop for StagingFile {
+    fn drop(&mut self) {
+        if !self.not_inherited.is_owner() {
+            return;
+        }
+        if let Some(path) = &self.path {
+            let _ = fs::remove_file(path);
+        }
+        // Closing is not enough: a child forked just as the file was opened has a descriptor too.
+        if self.is_locked {
+            let _ = flock(&self.file, FlockOperation::Unlock);
+        }
+    }
+}
+
+fn create(path: &Path, batch: &Batch) -> Result<File> {
+    let open = || {
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(path)
+    };
+    match open() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create_folder(folder_of(path), batch)?;
+            Ok(open()?)
+        }
+        opened => Ok(opened?),
+    }
+}
+
+/// `create_dir_all`, noting each folder that gains a member so that it is flushed.
+fn create_folder(folder: &Path, batch: &Batch) -> Result<()> {
+    let mut created = fs::create_dir(folder);
+    if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        && let Some(parent) = folder.parent()
+    {
+        create_folder(parent, batch)?;
+        created = fs::create_dir(folder);
+    }
+    batch.changed(folder);
+    match created {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
