@@ -96,7 +96,9 @@ impl Drop for Scratch {
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             spare.push(mem::take(&mut self.memory));
-            while spare.len() > KEPT_BUFFERS || spare.iter().map(Vec::len).sum::<usize>() > KEPT_NBYTES {
+            while spare.len() > KEPT_BUFFERS
+                || spare.iter().map(Vec::len).sum::<usize>() > KEPT_NBYTES
+            {
                 spare.remove(0);
             }
         });

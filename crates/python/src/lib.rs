@@ -1,1 +1,14 @@
-//! x
+//! `swath._swath`: converts arguments, releases the GIL, makes one engine call, wraps the result.
+
+mod call;
+mod settings;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    call::register(module)?;
+    settings::register(module)?;
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Calling the engine: the GIL, Ctrl-C, and what each failure becomes in Python.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+
+use pyo3::exceptions::{
+    PyFileExistsError, PyFileNotFoundError, PyIndexError, PyKeyboardInterrupt, PyMemoryError,
+    PyOSError, PyRuntimeError, PyValueError,
+};
+use pyo3::prelude::*;
+use swath::{Error, ErrorKind};
+
+pyo3::create_exception!(
+    swath,
+    CorruptError,
+    PyRuntimeError,
+    "Stored or received bytes are damaged."
+);
+
+thread_local! {
+    /// What a signal handler raised during this thread's current call.
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    swath::set_interrupt_poll(|| {
+        let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+        raised.map(|error| RAISED.set(Some(error))).is_some()
+    });
+    module.add("CorruptError", module.py().get_type::<CorruptError>())
+}
+
+/// Runs `work` with the GIL released.
+pub fn detached<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> swath::Result<T> + Send,
+) -> PyResult<T> {
+    attached(|| py.detach(work))
+}
+
+/// Runs `work` and keeps the GIL, for work that takes less time than handing the GIL over.
+pub fn attached<T>(work: impl FnOnce() -> swath::Result<T>) -> PyResult<T> {
+    let bug =
+        |_| Err(Error::new(ErrorKind::Internal, "the engine panicked; this is a bug in swath"));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(bug);
+    RAISED.take().map_or_else(|| outcome.map_err(exception), Err)
+}
+
+/// The exception that a Python user expects for `error`.
+pub fn exception(error: Error) -> PyErr {
+    let message = error.to_string();
+    match (error.kind(), error.os_code()) {
+        // Given an errno, `OSError` picks its own subclass.
+        (_, Some(code)) => PyOSError::new_err((code, message)),
+        (ErrorKind::NotFound, _) => PyFileNotFoundError::new_err(message),
+        (ErrorKind::Exists, _) => PyFileExistsError::new_err(message),
+        (ErrorKind::Index, _) => PyIndexError::new_err(message),
+        (ErrorKind::Invalid, _) => PyValueError::new_err(message),
+        (ErrorKind::Corrupt, _) => CorruptError::new_err(message),
+        (ErrorKind::Io | ErrorKind::Conflict, _) => PyOSError::new_err(message),
+        (ErrorKind::Interrupted, _) => PyKeyboardInterrupt::new_err(message),
+        (ErrorKind::OutOfMemory, _) => PyMemoryError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    }
+}

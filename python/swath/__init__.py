@@ -1,0 +1,30 @@
+"""Fast, safe storage and transport for arrays and records.
+
+The adapters load on first use, so `import swath` needs only NumPy.
+"""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+from swath._settings import configure
+from swath._swath import CorruptError, __version__
+
+__all__ = [
+    "CorruptError",
+    "__version__",
+    "configure",
+]
+
+_SUBMODULES = ("array_record", "dask", "wire", "xarray", "zarr")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"swath.{name}")
+    raise AttributeError(f"module 'swath' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]
