@@ -1,8 +1,8 @@
 //! Working buffers that each thread reuses, so that coding a chunk allocates and zeroes nothing.
 
 use std::cell::RefCell;
-use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::{io, mem};
 
 use crate::{Error, Result};
 
@@ -70,6 +70,18 @@ impl Scratch {
         Ok(())
     }
 
+    /// Lends `bound` bytes at the end to `write`, and keeps as many as it says it wrote: none if it fails.
+    pub fn append_with(
+        &mut self,
+        bound: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result<()> {
+        let start = self.len;
+        let written = write(self.grow(bound)?);
+        self.truncate(start + written.as_ref().map_or(0, |&len| len));
+        written.map(drop)
+    }
+
     /// Keeps the first `len` bytes.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
@@ -124,6 +136,17 @@ impl DerefMut for Scratch {
 impl AsRef<[u8]> for Scratch {
     fn as_ref(&self) -> &[u8] {
         self
+    }
+}
+
+impl io::Write for Scratch {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,0 +1,99 @@
+//! Writing a frame.
+
+use super::header::{HEADER_LEN, Header, MAX_LEN, WORD_LEN};
+use super::plan::Explicit;
+use super::{Compressor, Options, Shuffle};
+use crate::{Result, Scratch, shuffle, size};
+
+pub(crate) fn encode(plain: &[u8], options: &Options, out: &mut Scratch) -> Result<()> {
+    if plain.len() > MAX_LEN {
+        return Err(size::too_large("blosc", plain.len(), MAX_LEN));
+    }
+    let typesize = if (1..=255).contains(&options.typesize) { options.typesize } else { 1 };
+    let mut options = Options { typesize, ..*options };
+    if options.compressor == Compressor::Auto {
+        options = Options {
+            compressor: Compressor::Zstd,
+            level: 1,
+            shuffle: Shuffle::Byte,
+            blocksize: 0,
+            typesize,
+        };
+    }
+    let plan = Explicit::new(plain, &options)?;
+    write_frame(plain, plan.header, out, |_, src, dst| plan.compress(src, dst))
+}
+
+/// Appends a frame. `compress` gets a stream's number within its block, its plain bytes and ample room; it returns
+/// the size that it wrote, or `None` to have the stream stored raw.
+fn write_frame(
+    plain: &[u8],
+    mut header: Header,
+    out: &mut Scratch,
+    compress: impl FnMut(usize, &[u8], &mut [u8]) -> Result<Option<usize>>,
+) -> Result<()> {
+    let stored_len = HEADER_LEN + plain.len();
+    // Writing stops at the first stream to pass `stored_len`, and no codec needs more than this for one stream.
+    let spare = if header.stored {
+        0
+    } else {
+        2 * header.block_len / header.nstreams(header.block_len).min(2) + 1024
+    };
+    out.append_with(stored_len + spare + header.nblocks() * WORD_LEN, |dst| {
+        let written =
+            if header.stored { None } else { write_blocks(plain, &header, dst, compress)? };
+        header.stored = written.is_none();
+        if header.stored {
+            dst[HEADER_LEN..stored_len].copy_from_slice(plain);
+        }
+        let len = written.unwrap_or(stored_len);
+        header.write(&mut dst[..len]);
+        Ok(len)
+    })
+}
+
+/// Writes the offsets and the blocks. Returns the frame's size, or `None` if a stored frame is no larger.
+fn write_blocks(
+    plain: &[u8],
+    header: &Header,
+    dst: &mut [u8],
+    mut compress: impl FnMut(usize, &[u8], &mut [u8]) -> Result<Option<usize>>,
+) -> Result<Option<usize>> {
+    let mut shuffled =
+        Scratch::new(if header.shuffle == Shuffle::None { 0 } else { header.block_len })?;
+    let mut at = HEADER_LEN + header.nblocks() * WORD_LEN;
+    for (index, block) in plain.chunks(header.block_len).enumerate() {
+        write_word(at, &mut dst[HEADER_LEN + index * WORD_LEN..]);
+        let block = regroup(block, header, &mut shuffled)?;
+        for (number, stream) in block.chunks(block.len() / header.nstreams(block.len())).enumerate()
+        {
+            let (size, body) = dst[at..].split_at_mut(WORD_LEN);
+            let len = compress(number, stream, body)?
+                .filter(|&len| len < stream.len())
+                .unwrap_or_else(|| {
+                    body[..stream.len()].copy_from_slice(stream);
+                    stream.len()
+                });
+            write_word(len, size);
+            at += WORD_LEN + len;
+            if at >= HEADER_LEN + plain.len() {
+                return Ok(None);
+            }
+        }
+    }
+    Ok(Some(at))
+}
+
+/// The block after the frame's shuffle.
+fn regroup<'a>(block: &'a [u8], header: &Header, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+    match header.shuffle {
+        Shuffle::None => return Ok(block),
+        Shuffle::Byte => shuffle::shuffle(block, &mut buffer[..block.len()], header.typesize),
+        Shuffle::Bit => shuffle::bit_shuffle(block, &mut buffer[..block.len()], header.typesize)?,
+    }
+    Ok(&buffer[..block.len()])
+}
+
+fn write_word(value: usize, dst: &mut [u8]) {
+    dst[..WORD_LEN].copy_from_slice(&(value as u32).to_le_bytes());
+}

@@ -1,0 +1,231 @@
+//! Regrouping items by byte or by bit, which brings their similar parts together.
+//!
+//! A *plane* is byte `k` of every item. Every function here leaves the bytes after the last whole item in place,
+//! and panics if `src` and `dst` differ in length.
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::array;
+
+use crate::cpu::vectorized;
+use crate::{Result, Scratch};
+
+/// Writes the planes of `src` one after another.
+pub fn shuffle(src: &[u8], dst: &mut [u8], typesize: usize) {
+    let Some((src, dst)) = whole_items(src, dst, typesize) else { return };
+    match typesize {
+        2 => split::<2>(src, dst),
+        3 => split::<3>(src, dst),
+        4 => split::<4>(src, dst),
+        8 => split::<8>(src, dst),
+        16 => split::<16>(src, dst),
+        _ => split_any(src, dst, typesize),
+    }
+}
+
+/// Undoes [`shuffle`].
+pub fn unshuffle(src: &[u8], dst: &mut [u8], typesize: usize) {
+    let Some((src, dst)) = whole_items(src, dst, typesize) else { return };
+    let nitems = src.len() / typesize;
+    interleave(|k| &src[k * nitems..], dst, typesize);
+}
+
+/// Writes bit 0 of every item, then bit 1, and so on, with the first item in a byte's lowest bit.
+/// As in Blosc 1, the input is only copied unless its items are a multiple of eight.
+///
+/// # Errors
+/// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if there is none for a copy of the input.
+pub fn bit_shuffle(src: &[u8], dst: &mut [u8], typesize: usize) -> Result<()> {
+    let Some(nitems) = items_in_eights(src, dst, typesize) else { return Ok(()) };
+    let mut planes = Scratch::new(nitems * typesize)?;
+    shuffle(&src[..planes.len()], &mut planes, typesize);
+    transpose_bits(&mut planes);
+    for (plane, bits) in planes.chunks_exact(nitems).zip(dst.chunks_exact_mut(nitems)) {
+        shuffle(plane, bits, 8);
+    }
+    Ok(())
+}
+
+/// Undoes [`bit_shuffle`].
+///
+/// # Errors
+/// As for [`bit_shuffle`].
+pub fn bit_unshuffle(src: &[u8], dst: &mut [u8], typesize: usize) -> Result<()> {
+    let Some(nitems) = items_in_eights(src, dst, typesize) else { return Ok(()) };
+    let mut planes = Scratch::new(nitems * typesize)?;
+    for (bits, plane) in src.chunks_exact(nitems).zip(planes.chunks_exact_mut(nitems)) {
+        unshuffle(bits, plane, 8);
+    }
+    transpose_bits(&mut planes);
+    unshuffle(&planes, &mut dst[..planes.len()], typesize);
+    Ok(())
+}
+
+/// Fills `dst` with items whose byte `k` comes from `plane(k)`, wherever that lies.
+pub(crate) fn interleave<'a>(plane: impl Fn(usize) -> &'a [u8], dst: &mut [u8], typesize: usize) {
+    match typesize {
+        1 => dst.copy_from_slice(&plane(0)[..dst.len()]),
+        2 => join::<2>(array::from_fn(plane), dst),
+        3 => join::<3>(array::from_fn(plane), dst),
+        4 => join::<4>(array::from_fn(plane), dst),
+        8 => join::<8>(array::from_fn(plane), dst),
+        16 => join::<16>(array::from_fn(plane), dst),
+        _ => join_any(plane, dst, typesize),
+    }
+}
+
+/// Copies the bytes that stay in place, and returns the others if there are any.
+fn whole_items<'a>(
+    src: &'a [u8],
+    dst: &'a mut [u8],
+    typesize: usize,
+) -> Option<(&'a [u8], &'a mut [u8])> {
+    let len = if typesize > 1 { src.len() - src.len() % typesize } else { 0 };
+    dst[len..].copy_from_slice(&src[len..]);
+    (len > 0).then(|| (&src[..len], &mut dst[..len]))
+}
+
+/// Copies the bytes that a bit shuffle leaves in place, and returns the number of items that it moves, if any.
+fn items_in_eights(src: &[u8], dst: &mut [u8], typesize: usize) -> Option<usize> {
+    let nitems =
+        src.len().checked_div(typesize).filter(|&nitems| nitems > 0 && nitems.is_multiple_of(8));
+    let len = nitems.unwrap_or(0) * typesize;
+    dst[len..].copy_from_slice(&src[len..]);
+    nitems
+}
+
+fn split<const T: usize>(src: &[u8], dst: &mut [u8]) {
+    let items = src.as_chunks::<T>().0;
+    let mut planes = dst.chunks_exact_mut(items.len());
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
+    let mut planes: [&mut [u8]; T] = array::from_fn(|_| planes.next().unwrap_or_default());
+    #[cfg(target_arch = "x86_64")]
+    if x86::split(items, &mut planes) {
+        return;
+    }
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut planes = planes.map(|plane| &mut plane[..items.len()]);
+            for (at, item) in items.iter().enumerate() {
+                for (plane, &byte) in planes.iter_mut().zip(item) {
+                    plane[at] = byte;
+                }
+            }
+        },
+    );
+}
+
+fn join<const T: usize>(planes: [&[u8]; T], dst: &mut [u8]) {
+    let items = dst.as_chunks_mut::<T>().0;
+    #[cfg(target_arch = "x86_64")]
+    if x86::join(&planes, items) {
+        return;
+    }
+    vectorized(
+        #[inline(always)]
+        || {
+            let planes = planes.map(|plane| &plane[..items.len()]);
+            for (at, item) in items.iter_mut().enumerate() {
+                *item = array::from_fn(|k| planes[k][at]);
+            }
+        },
+    );
+}
+
+/// Items of other sizes move this many at a time, so that each pass over them finds them in the cache.
+const TILE: usize = 256;
+
+fn split_any(src: &[u8], dst: &mut [u8], typesize: usize) {
+    let nitems = src.len() / typesize;
+    for (tile, first) in src.chunks(typesize.saturating_mul(TILE)).zip((0..).step_by(TILE)) {
+        for k in 0..typesize {
+            for (byte, item) in
+                dst[k * nitems + first..].iter_mut().zip(tile.chunks_exact(typesize))
+            {
+                *byte = item[k];
+            }
+        }
+    }
+}
+
+fn join_any<'a>(plane: impl Fn(usize) -> &'a [u8], dst: &mut [u8], typesize: usize) {
+    for (tile, first) in dst.chunks_mut(typesize.saturating_mul(TILE)).zip((0..).step_by(TILE)) {
+        for k in 0..typesize {
+            for (item, &byte) in tile.chunks_exact_mut(typesize).zip(&plane(k)[first..]) {
+                item[k] = byte;
+            }
+        }
+    }
+}
+
+/// Transposes each eight bytes as a matrix of bits.
+fn transpose_bits(data: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    let data = x86::transpose_bits(data);
+    vectorized(
+        #[inline(always)]
+        || {
+            for bytes in data.as_chunks_mut().0 {
+                let mut matrix = u64::from_le_bytes(*bytes);
+                for (shift, mask) in
+                    [(7, 0x00aa_00aa_00aa_00aa), (14, 0x0000_cccc_0000_cccc), (28, 0xf0f0_f0f0)]
+                {
+                    let differing = (matrix ^ matrix >> shift) & mask;
+                    matrix ^= differing ^ differing << shift;
+                }
+                *bytes = matrix.to_le_bytes();
+            }
+        },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::noise;
+
+    fn cases() -> impl Iterator<Item = (Vec<u8>, usize, usize)> {
+        let counts = [0, 1, 8, 24, 31, 32, 33, 63, 64, 65, 200, 1000];
+        (1..=17).chain([255, 300]).flat_map(move |typesize| {
+            counts.map(|nitems| {
+                (noise(nitems * typesize + nitems % 3 % typesize, 7), typesize, nitems)
+            })
+        })
+    }
+
+    #[test]
+    fn a_shuffle_groups_bytes_by_their_place_in_the_item() {
+        for (src, typesize, nitems) in cases() {
+            let mut expected = src.clone();
+            for at in 0..nitems * typesize {
+                expected[at % typesize * nitems + at / typesize] = src[at];
+            }
+            let mut dst = vec![0; src.len()];
+            shuffle(&src, &mut dst, typesize);
+            assert_eq!(dst, expected, "{nitems} items of {typesize}");
+            unshuffle(&expected, &mut dst, typesize);
+            assert_eq!(dst, src, "{nitems} items of {typesize}");
+        }
+    }
+
+    #[test]
+    fn a_bit_shuffle_groups_bits_by_their_place_in_the_item() {
+        for (src, typesize, nitems) in cases() {
+            let mut expected = src.clone();
+            if nitems % 8 == 0 {
+                expected[..nitems * typesize].fill(0);
+                for from in 0..nitems * typesize * 8 {
+                    let to = from % (typesize * 8) * nitems + from / (typesize * 8);
+                    expected[to / 8] |= (src[from / 8] >> (from % 8) & 1) << (to % 8);
+                }
+            }
+            let mut dst = vec![0; src.len()];
+            bit_shuffle(&src, &mut dst, typesize).unwrap();
+            assert_eq!(dst, expected, "{nitems} items of {typesize}");
+            bit_unshuffle(&expected, &mut dst, typesize).unwrap();
+            assert_eq!(dst, src, "{nitems} items of {typesize}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The framing of zstd (RFC 8878), for the frames that swath can read or write without the library.
+//!
+//! ```text
+//! magic | descriptor | [window] | [dictionary] | [content size] | block ... | [checksum]
+//! block = u24 (last: 1 bit, kind: 2 bits, size: 21 bits) | body
+//! ```
+
+use xxhash_rust::xxh64::xxh64;
+
+/// The most that a block decodes to.
+pub(crate) const BLOCK_LEN: usize = 128 << 10;
+pub(super) const BLOCK_HEADER_LEN: usize = 3;
+pub(super) const MAX_HEADER_LEN: usize = 14;
+
+const MAGIC: [u8; 4] = 0xfd2f_b528_u32.to_le_bytes();
+const SINGLE_SEGMENT: u8 = 0x20;
+const CHECKSUM: u8 = 0x04;
+/// The reserved bit, and the size of a dictionary's id.
+const UNUSUAL: u8 = 0x0b;
+const WINDOW_OF_ONE_BLOCK: u8 = (BLOCK_LEN.ilog2() as u8 - 10) << 3;
+
+/// A frame that states its size, has neither checksum nor dictionary, and is all of its input.
+pub(super) struct Frame<'a> {
+    pub(super) content_len: u64,
+    body: &'a [u8],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Raw = 0,
+    Run = 1,
+    Compressed = 2,
+}
+
+pub(super) struct Block<'a> {
+    pub(super) kind: Kind,
+    /// The decoded size, or for a compressed block that of its body.
+    pub(super) size: usize,
+    pub(super) body: &'a [u8],
+    last: bool,
+}
+
+impl<'a> Frame<'a> {
+    /// `None` for anything else, valid or not: that is for the library to judge.
+    pub(super) fn parse(encoded: &'a [u8]) -> Option<Self> {
+        let (&descriptor, rest) = encoded.strip_prefix(&MAGIC)?.split_first()?;
+        let single_segment = descriptor & SINGLE_SEGMENT != 0;
+        if descriptor & (CHECKSUM | UNUSUAL) != 0 || (descriptor >> 6 == 0 && !single_segment) {
+            return None;
+        }
+        let (field, body) =
+            rest.get(usize::from(!single_segment)..)?.split_at_checked(1 << (descriptor >> 6))?;
+        let stated = field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+        let content_len = if field.len() == 2 { stated + 256 } else { stated };
+        let mut rest = body;
+        while !Block::take(&mut rest)?.last {}
+        rest.is_empty().then_some(Self { content_len, body })
+    }
+
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Block<'a>> + use<'a> {
+        let mut rest = self.body;
+        std::iter::from_fn(move || Block::take(&mut rest))
+    }
+}
+
+impl<'a> Block<'a> {
+    fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        let (&[low, middle, high], after) = rest.split_first_chunk()?;
+        let size = (u32::from_le_bytes([low, middle, high, 0]) >> 3) as usize;
+        let kind = *[Kind::Raw, Kind::Run, Kind::Compressed].get(usize::from(low >> 1 & 3))?;
+        let (body, after) = after.split_at_checked(if kind == Kind::Run { 1 } else { size })?;
+        *rest = after;
+        (size <= BLOCK_LEN).then_some(Self { kind, size, body, last: low & 1 != 0 })
+    }
+}
+
+/// Writes `plain` as a frame of raw blocks, and returns its size. `dst` must hold [`bound`](super::bound) bytes.
+pub(super) fn write_raw(plain: &[u8], checksum: bool, dst: &mut [u8]) -> usize {
+    let mut at = write_header(plain.len(), checksum, dst);
+    let nblocks = plain.len().div_ceil(BLOCK_LEN).max(1);
+    for index in 0..nblocks {
+        let block = &plain[index * BLOCK_LEN..plain.len().min((index + 1) * BLOCK_LEN)];
+        at += write_block_header(Kind::Raw, block.len(), index + 1 == nblocks, &mut dst[at..]);
+        at += put(block, &mut dst[at..]);
+    }
+    if checksum {
+        at += put(&(xxh64(plain, 0) as u32).to_le_bytes(), &mut dst[at..]);
+    }
+    at
+}
+
+/// Writes the header of a frame whose blocks do not refer to each other, and returns its size.
+pub(super) fn write_header(content_len: usize, checksum: bool, dst: &mut [u8]) -> usize {
+    let (field_log, stated) = match content_len as u64 {
+        len @ ..256 => (0, len),
+        len @ ..65792 => (1, len - 256),
+        len @ ..=0xffff_ffff => (2, len),
+        len => (3, len),
+    };
+    let descriptor = field_log << 6 | if checksum { CHECKSUM } else { 0 };
+    let mut at = put(&MAGIC, dst);
+    // A single segment's window is its whole content, which streaming readers refuse when it is large.
+    at += match content_len <= BLOCK_LEN {
+        true => put(&[descriptor | SINGLE_SEGMENT], &mut dst[at..]),
+        false => put(&[descriptor, WINDOW_OF_ONE_BLOCK], &mut dst[at..]),
+    };
+    at + put(&stated.to_le_bytes()[..1 << field_log], &mut dst[at..])
+}
+
+pub(super) fn write_block_header(kind: Kind, size: usize, last: bool, dst: &mut [u8]) -> usize {
+    let header = (size as u32) << 3 | (kind as u32) << 1 | u32::from(last);
+    put(&header.to_le_bytes()[..BLOCK_HEADER_LEN], dst)
+}
+
+#[inline]
+pub(super) fn put(bytes: &[u8], dst: &mut [u8]) -> usize {
+    dst[..bytes.len()].copy_from_slice(bytes);
+    bytes.len()
+}

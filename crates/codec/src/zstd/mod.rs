@@ -1,0 +1,94 @@
+//! Zstandard frames.
+
+mod frame;
+mod library;
+
+use zstd_safe::CParameter;
+
+use self::frame::{Frame, Kind};
+use crate::need::{self, Need};
+use crate::{Error, Result, Scratch, sample, size};
+
+/// Four bytes repeat one byte for a whole block.
+pub(crate) const BEST_RATIO: usize = frame::BLOCK_LEN / 4;
+
+/// A size of `dst` with which [`compress`] succeeds for `len` bytes.
+pub fn bound(len: usize) -> usize {
+    len.saturating_add(len / 256 + frame::MAX_HEADER_LEN + 64)
+}
+
+/// Writes `src` as one frame with no checksum and returns its size, or `None` if it does not fit.
+///
+/// # Errors
+/// [`Error::OutOfMemory`] if there is none for zstd's tables.
+pub fn compress(src: &[u8], dst: &mut [u8], level: i32) -> Result<Option<usize>> {
+    library::compress(src, dst, &[CParameter::CompressionLevel(level)])
+}
+
+/// Decodes the frames in `src` to exactly `dst.len()` bytes.
+///
+/// # Errors
+/// [`Error::Corrupt`] if they are damaged or have another size.
+pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
+    decode_into(src, dst, None)
+}
+
+pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
+    let bound = bound(plain.len());
+    out.append_with(bound, |dst| {
+        if !sample::worth_compressing(plain) {
+            return Ok(frame::write_raw(plain, checksum, dst));
+        }
+        let parameters = [CParameter::CompressionLevel(level), CParameter::ChecksumFlag(checksum)];
+        library::compress(plain, dst, &parameters)?.ok_or(Error::OutOfMemory(bound))
+    })
+}
+
+pub(crate) fn decode_into(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
+    if let Some(frame) = Frame::parse(encoded) {
+        size::check("zstd", usize::try_from(frame.content_len).ok(), out.len())?;
+        if frame.blocks().all(|block| block.kind != Kind::Compressed) {
+            return copy_blocks(&frame, out, need);
+        }
+        let enough = need::within(need, 0..out.len()).map_or(0, |hull| hull.end);
+        if enough < out.len() && frame.blocks().nth(1).is_some() {
+            return match library::decompress_start(encoded, out, enough)? {
+                Some(len) if len >= enough => Ok(()),
+                other => size::check("zstd", other, out.len()),
+            };
+        }
+    }
+    size::check("zstd", library::decompress(encoded, out)?, out.len())
+}
+
+pub(crate) fn decode(encoded: &[u8], limit: usize) -> Result<Scratch> {
+    let stated = zstd_safe::get_frame_content_size(encoded)
+        .ok()
+        .flatten()
+        .and_then(|len| usize::try_from(len).ok());
+    let guess = match stated {
+        Some(len) if len > limit => return Err(size::more_than("zstd", limit)),
+        Some(len) => size::plausible("zstd", len, encoded.len(), BEST_RATIO)?,
+        None => encoded.len().saturating_mul(8),
+    };
+    size::retry_larger("zstd", guess, limit, |out| library::decompress(encoded, out))
+}
+
+/// Decodes the needed parts of a frame that has no compressed block.
+fn copy_blocks(frame: &Frame, out: &mut [u8], need: Need) -> Result<()> {
+    size::check(
+        "zstd",
+        frame.blocks().try_fold(0_usize, |len, block| len.checked_add(block.size)),
+        out.len(),
+    )?;
+    let mut at = 0;
+    for block in frame.blocks() {
+        if block.kind == Kind::Raw {
+            need::copy(block.body, out, at, need);
+        } else if let Some(part) = need::within(need, at..at + block.size) {
+            out[part].fill(block.body[0]);
+        }
+        at += block.size;
+    }
+    Ok(())
+}
