@@ -1,0 +1,6 @@
+"""Work on Zarr arrays: layouts, each library's best way to do it, and the cases built from them."""
+
+from .layout import EMBEDDINGS, FIELD, LABELS, VOLUME, Layout
+from .libraries import BULK_PEERS, PACKAGES, PEERS
+
+__all__ = ["BULK_PEERS", "EMBEDDINGS", "FIELD", "LABELS", "PACKAGES", "PEERS", "VOLUME", "Layout"]

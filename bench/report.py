@@ -1,0 +1,97 @@
+"""Results as Markdown."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from .results import Measurement, Result, Row, ratios
+
+BEGIN, END = "<!-- bench:begin -->", "<!-- bench:end -->"
+_TEXT_COLUMNS = {"Case", "Fastest peer", "Suite", "Target"}
+
+
+def render(results: Sequence[Result]) -> str:
+    """A table for each suite, a summary, and what they were measured on."""
+    parts = [part for result in results for part in (f"### {result.title}", *_suite(result))]
+    parts += ["### Summary", _table([_summary(result) for result in results])]
+    if overall := ratios(row for result in results for row in result.rows):
+        parts.append(f"Geometric mean over all {len(overall)} cases: **{geometric_mean(overall):.2f}x**.")
+    machines = "; ".join(sorted({result.machine for result in results}))
+    versions = sorted({f"{name} {version}" for each in results for name, version in each.versions.items()})
+    return "\n\n".join([*parts, f"Measured on {machines}, with {', '.join(versions)}."])
+
+
+def publish(results: Sequence[Result], page: Path) -> None:
+    """Replaces what stands between the markers in `page`."""
+    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise ValueError(f"{page} needs a line {BEGIN} and, after it, a line {END}")
+    page.write_text(f"{before}{BEGIN}\n\n{render(results)}\n\n{END}{after}", encoding="utf-8")
+
+
+def format_seconds(seconds: float) -> str:
+    """Three digits and a unit."""
+    for unit, size in ("s", 1), ("ms", 1e-3), ("µs", 1e-6):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
+
+
+def _suite(result: Result) -> list[str]:
+    parts = [_table([_cells(row) for row in result.rows])]
+    if any(row.theirs.borrowed for row in result.rows):
+        parts.append("† Saved by an earlier run, so the ratio is only a guide.")
+    notes = {
+        f"- {name} failed on: {row.name}" if each.failure else f"- {name} was skipped: {each.skipped}"
+        for row in result.rows
+        for name, each in row.measured.items()
+        if not each.runs
+    }
+    return [*parts, "\n".join(sorted(notes))] if notes else parts
+
+
+def _cells(row: Row) -> dict[str, str]:
+    extra = row.ours.extra_nbytes
+    return {
+        "Case": row.name,
+        "swath": _time(row.ours),
+        "Fastest peer": row.fastest_peer or "",
+        "Its time": _time(row.theirs) if row.fastest_peer else "",
+        "Ratio": f"{row.ratio:.2f}x" if row.ratio else "",
+        "Size ratio": f"{row.size_ratio:.3f}" if row.size_ratio else "",
+        "Extra memory": "" if extra is None else f"{extra / 2**20:.0f} MiB",
+    }
+
+
+def _time(measurement: Measurement) -> str:
+    if not measurement.runs:
+        return measurement.outcome
+    return format_seconds(measurement.seconds) + " †" * measurement.borrowed
+
+
+def _summary(result: Result) -> dict[str, str]:
+    found, target = ratios(result.rows), result.target
+    cells = {"Suite": result.title, "Cases": f"{len(found)} of {len(result.rows)}"}
+    if found:
+        mean, least = geometric_mean(found), min(found)
+        cells["Geometric mean (target)"] = f"{mean:.2f}x ({target.mean:g}x)"
+        cells["Least (target)"] = f"{least:.2f}x ({target.least:g}x)"
+        is_met = len(found) == len(result.rows) and mean >= target.mean and least >= target.least
+        size = max((row.size_ratio for row in result.rows if row.size_ratio), default=None)
+        cells["Largest size (target)"] = f"{size:.3f} ({target.size:g})" if size and target.size else ""
+        is_too_large = size and target.size and round(size, 3) > target.size
+        cells["Target"] = "met" if is_met and not is_too_large else "missed"
+    return cells
+
+
+def _table(rows: Sequence[dict[str, str]]) -> str:
+    """Aligned, to be read in a terminal too. Columns with nothing in them are left out."""
+    columns = []
+    for heading in max(rows, key=len):
+        cells = [row.get(heading, "") for row in rows]
+        if any(cells):
+            width = max(map(len, [heading, *cells]))
+            pad, edge = (str.ljust, "-") if heading in _TEXT_COLUMNS else (str.rjust, ":")
+            columns.append([pad(cell, width) for cell in (heading, edge.rjust(width, "-"), *cells)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))

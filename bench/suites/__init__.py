@@ -1,0 +1,1 @@
+"""One module for each suite. Each defines `suite`; see the package `bench`."""

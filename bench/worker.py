@@ -1,0 +1,119 @@
+"""The process in which one implementation runs a suite's cases."""
+
+import multiprocessing
+import re
+import time
+import traceback
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from .files import scratch_folder
+from .results import Measurement
+from .suite import Context, Trial, load_suite
+
+PATIENCE_SECONDS = 300
+_PROCESS = Path("/proc/self")
+
+
+class Worker:
+    """The parent's end. The process starts when first needed, and again after a crash."""
+
+    def __init__(self, suite: str, implementation: str, fixture: Any) -> None:
+        self._arguments = (suite, implementation, fixture)
+        self._process: multiprocessing.process.BaseProcess | None = None
+
+    def ask(self, step: str, *args: Any) -> Measurement:
+        """Runs a method of `_Session`, and returns all that is measured of the current case."""
+        if self._process is None:
+            spawn = multiprocessing.get_context("spawn")
+            self._pipe, theirs = spawn.Pipe()
+            self._process = spawn.Process(target=_serve, args=(theirs, *self._arguments))
+            self._process.start()
+            theirs.close()
+        with suppress(EOFError, ConnectionError):
+            self._pipe.send((step, args))
+            if self._pipe.poll(PATIENCE_SECONDS):
+                measurement: Measurement = self._pipe.recv()
+                return measurement
+        self.close()
+        return Measurement(failure="the process died or hung")
+
+    def close(self) -> None:
+        """Ends the process."""
+        if self._process is not None:
+            self._pipe.close()
+            self._process.join(5)
+            self._process.kill()
+            self._process = None
+
+
+def _serve(pipe: Connection, suite: str, implementation: str, fixture: Any) -> None:
+    session = _Session(suite, implementation, fixture)
+    with suppress(EOFError, KeyboardInterrupt), session.cleanup:
+        while True:
+            step, args = pipe.recv()
+            try:
+                getattr(session, step)(*args)
+            except (ModuleNotFoundError, NotImplementedError) as error:
+                session.measurement = Measurement(skipped=str(error) or "not supported")
+            except Exception:
+                session.measurement = Measurement(failure=traceback.format_exc())
+            pipe.send(session.measurement)
+
+
+class _Session:
+    """The steps of a case: `start`, any number of `repeat` and `check`, then `finish`."""
+
+    def __init__(self, suite: str, implementation: str, fixture: Any) -> None:
+        self.cases = load_suite(suite).cases
+        self.implementation = implementation
+        self.fixture = fixture
+        self.cleanup = ExitStack()
+        self.measurement = Measurement()
+        self.trial: Trial
+        self.result: Any = None
+
+    def start(self, case: str) -> None:
+        folder = Path(self.cleanup.enter_context(scratch_folder()))
+        trial = self.cases[case].prepare(Context(self.implementation, folder, self.fixture, self.cleanup))
+        self.trial, self.measurement = trial, Measurement(count=trial.count)
+        self._run(watch_memory=trial.memory and _PROCESS.exists())
+        self.check()
+        if trial.stored:
+            self.measurement.stored_nbytes = trial.stored(self.result)
+
+    def repeat(self, seconds: float) -> None:
+        end = time.perf_counter() + seconds
+        self._run()
+        while time.perf_counter() < end:
+            self._run()
+
+    def check(self) -> None:
+        self.trial.check(self.result)
+
+    def finish(self) -> None:
+        self.result = None
+        self.cleanup.close()
+
+    def _run(self, watch_memory: bool = False) -> None:
+        trial, self.result = self.trial, None
+        if trial.reset:
+            trial.reset()
+        if watch_memory:
+            (_PROCESS / "clear_refs").write_text("5")  # Lowers the peak to the present size.
+            before = _peak_nbytes()
+        start = time.perf_counter()
+        self.result = trial.run()
+        seconds = time.perf_counter() - start
+        if watch_memory:
+            returned = getattr(self.result, "nbytes", 0)
+            self.measurement.extra_nbytes = max(0, _peak_nbytes() - before - returned)
+        self.measurement.runs.append(
+            seconds + (trial.added_seconds(self.result) if trial.added_seconds else 0)
+        )
+
+
+def _peak_nbytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", (_PROCESS / "status").read_text())[0])
