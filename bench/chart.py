@@ -13,7 +13,7 @@ from .results import Result, ratios
 
 INK, GREY, GRID, FASTER, SLOWER = "#1f2328", "#656d76", "#e4e7eb", "#2f7ec7", "#d1603d"
 WIDTH, LINE, HEADER, FOOTER = 10.0, 0.215, 0.8, 0.4  # Inches.
-BARS_START, BARS_WIDTH = 0.42, 0.5  # As parts of a column.
+BARS_START, BARS_WIDTH = 0.48, 0.48  # As parts of a column.
 STYLE = {"font.size": 9, "text.color": INK, "svg.hashsalt": "swath"}
 
 Bars = dict[str, float]
@@ -86,3 +86,4 @@ def _draw_column(axes: Axes, panels: Sequence[Panel], margin: float) -> None:
             axes.barh(line, length, height=0.66, color=FASTER if ratio >= 1 else SLOWER)
             axes.text(max(length, 0), line, f" {ratio:.{1 if ratio >= 1 else 2}f}x", va="center", size=8)
         line += 1.6
+    axes.spines["bottom"].set_position(("data", line - 1.1))

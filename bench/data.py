@@ -1,6 +1,7 @@
 """Seeded inputs that compress as real data does. The first four are 128 MiB each."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def dataset(generate: Callable[[np.random.Generator], np.ndarray]) -> Dataset:
     """Keeps what `generate` returns on disk, under its name: rename it if you change it."""
 
     def build(path: Path) -> None:
-        np.save(path, generate(np.random.default_rng(0)))
+        with warnings.catch_warnings(action="ignore"):  # That strings are pickled.
+            np.save(path, generate(np.random.default_rng(0)))
 
     @functools.wraps(generate)
     def load() -> np.ndarray:
@@ -44,7 +46,7 @@ def smooth(rng: np.random.Generator, shape: tuple[int, ...], feature: int) -> np
 def counts(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """What a microscope's camera records: bright shapes, a dark level and photon noise."""
     light = 150 + 250 * np.maximum(smooth(rng, shape, 24), 0) ** 2
-    return (100 + light + np.sqrt(light) * rng.standard_normal(shape, np.float32)).astype(np.uint16)
+    return np.asarray(100 + light + np.sqrt(light) * rng.standard_normal(shape, np.float32), np.uint16)
 
 
 @dataset
@@ -57,7 +59,7 @@ def volume(rng: np.random.Generator) -> np.ndarray:
 def field(rng: np.random.Generator) -> np.ndarray:
     """Temperatures by time, latitude and longitude."""
     shape = (256, 256, 512)
-    return 285 + 8 * smooth(rng, shape, 64) + 0.5 * smooth(rng, shape, 8)
+    return np.asarray(285 + 8 * smooth(rng, shape, 64) + 0.5 * smooth(rng, shape, 8), np.float32)
 
 
 @dataset
@@ -65,7 +67,7 @@ def labels(rng: np.random.Generator) -> np.ndarray:
     """A segmentation: regions of one number each."""
     shape = (128, 512, 512)
     first, second = (np.floor(1.5 * smooth(rng, shape, 48)).astype(np.int32) % 32 for _ in range(2))
-    return rng.integers(1, 1 << 20, (32, 32), np.uint32)[first, second]
+    return np.asarray(rng.integers(1, 1 << 20, (32, 32), np.uint32)[first, second])
 
 
 @dataset

@@ -18,7 +18,7 @@ from .worker import Worker
 ROUNDS, QUICK_ROUNDS = 4, 2
 TURN_SECONDS = 0.03
 """A turn is as many runs as start within this time."""
-ENOUGH_SECONDS = 0.6
+ENOUGH_SECONDS = 0.5
 """An implementation that has been repeated stops when its runs add up to this."""
 
 

@@ -56,10 +56,10 @@ def _serve(pipe: Connection, suite: str, implementation: str, fixture: Any) -> N
             step, args = pipe.recv()
             try:
                 getattr(session, step)(*args)
-            except (ModuleNotFoundError, NotImplementedError) as error:
+            except (ImportError, NotImplementedError) as error:
                 session.measurement = Measurement(skipped=str(error) or "not supported")
             except Exception:
-                session.measurement = Measurement(failure=traceback.format_exc())
+                session.measurement = Measurement(failure=traceback.format_exc(limit=-3))
             pipe.send(session.measurement)
 
 

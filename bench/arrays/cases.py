@@ -195,7 +195,7 @@ def _read_back(context: Context, path: Path, expected: np.ndarray) -> None:
     if expected.dtype.kind == "T":  # TensorStore has no strings.
         name = "zarr" if context.implementation == SWATH else "zarrista"
     else:
-        name = "zarrista" if context.implementation == "tensorstore" else "tensorstore"
+        name = "zarrista" if context.implementation.startswith("tensorstore") else "tensorstore"
     library = _library(name)
     expect_equal(library.whole(library.open(path)), expected)
 

@@ -138,11 +138,16 @@ class ZarrPython(Library):
 class TensorStore(Library):
     """TensorStore. It keeps shard indexes only in the pool that also keeps data, so that is off."""
 
+    io_mode = "default"
+
     def __init__(self) -> None:
         import tensorstore
 
         self.ts: Any = tensorstore
-        self.contexts = {sync: self.ts.Context({"file_io_sync": sync}) for sync in (False, True)}
+        self.contexts = {
+            sync: self.ts.Context({"file_io_sync": sync, "file_io_mode": {"mode": self.io_mode}})
+            for sync in (False, True)
+        }
 
     def open(self, path: Path, mode: str = "r") -> Any:
         array = self._open(path, 3 if (path / "zarr.json").exists() else 2, read=True, write=mode == "r+")
@@ -203,6 +208,15 @@ class TensorStore(Library):
         return array[selection].read().result()
 
 
+class MappedTensorStore(TensorStore):
+    """TensorStore reading through memory maps, which is faster for some reads and slower for others."""
+
+    io_mode = "memmap"
+
+    def writer(self, layout: Layout, sync: bool = False) -> Callable[[Path], object]:
+        raise NotImplementedError("it writes as tensorstore does")
+
+
 class Zarrista(Library):
     """zarrs through zarrista. It reads only boxes and chunks, so NumPy and a thread pool do the rest.
 
@@ -237,6 +251,7 @@ class Zarrista(Library):
         return write
 
     def shapes(self, path: Path) -> dict[str, Shape]:
+        """Its walk is faster than building arrays from consolidated metadata."""
         nodes = self.zarrista.Group.open(self.zarrista.store.FilesystemStore(path)).traverse()
         return {node.path[1:]: tuple(node.shape) for node in nodes if isinstance(node, self.zarrista.Array)}
 
@@ -318,6 +333,7 @@ LIBRARIES: dict[str, Callable[[], Library]] = {
     "zarrista": Zarrista,
     "zarrs": partial(ZarrPython, "zarrs.ZarrsCodecPipeline"),
     "tensorstore": TensorStore,
+    "tensorstore-mmap": MappedTensorStore,
     "zarr-fused": partial(ZarrPython, "zarr.core.codec_pipeline.FusedCodecPipeline"),
     "zarr": partial(ZarrPython, "zarr.core.codec_pipeline.BatchedCodecPipeline"),
 }

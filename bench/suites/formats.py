@@ -1,5 +1,6 @@
 """The other kinds of Zarr that people have, and the other ways they index it."""
 
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def hierarchy(consolidated: bool) -> Path:
         for name, shape in SHAPES.items():
             root.create_array(name, shape=shape, dtype="float32", attributes={"units": "K"})
         if consolidated:
-            zarr.consolidate_metadata(path)
+            with warnings.catch_warnings(action="ignore"):  # That it is not in the specification.
+                zarr.consolidate_metadata(path)
 
     return cached("hierarchy-consolidated.zarr" if consolidated else "hierarchy.zarr", build)
 
@@ -51,7 +53,7 @@ V2 = FIELD.but(shards=None, codec="blosc", zarr_format=2)
 SMALL_FILES = Layout(maps, (4, 32, 32))
 STRINGS = Layout(phrases, (25_000,))
 SMALL_CHUNKS = VOLUME.but(chunks=(16, 16, 16))
-STRING_PEERS = [peer for peer in PEERS if peer != "tensorstore"]
+STRING_PEERS = [peer for peer in PEERS if not peer.startswith("tensorstore")]
 
 suite.add("v2 with Blosc", "read v2 field", read, V2)
 suite.add("v2 with Blosc", "48³ patch of v2 field", read_each, V2, (48, 48, 48), count=12)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench import Suite, Target, data
-from bench.arrays import PACKAGES, PEERS, VOLUME, Layout
+from bench.arrays import BULK_PEERS, PACKAGES, PEERS, VOLUME, Layout
 from bench.arrays.cases import open_and_read, read, read_batch, read_each, write
 
 suite = Suite(
@@ -102,8 +102,8 @@ suite.add("16-byte items", "column of complex128", read_each, COMPLEX, (None, 1)
 suite.add("tiny arrays", "open and read 10 x 10", open_and_read, TINY, count=20)
 suite.add("tiny arrays", "create and write 10 x 10", write, TINY, count=20)
 
-suite.add("tiny or huge chunks", "read 8 x 8 chunks", read, TINY_CHUNKS)
-suite.add("tiny or huge chunks", "write 8 x 8 chunks", write, TINY_CHUNKS)
+suite.add("tiny or huge chunks", "read 8 x 8 chunks", read, TINY_CHUNKS, peers=BULK_PEERS)
+suite.add("tiny or huge chunks", "write 8 x 8 chunks", write, TINY_CHUNKS, peers=BULK_PEERS)
 suite.add("tiny or huge chunks", "read one 32 MiB chunk", read, HUGE_CHUNK)
 suite.add("tiny or huge chunks", "write one 32 MiB chunk", write, HUGE_CHUNK)
 
