@@ -65,9 +65,9 @@ def _draw_scale(axes: Axes, least: float, most: float) -> None:
     start, end = math.log2(least), math.log2(most)
     ticks = range(0, math.floor(end) + 1, math.ceil(end / 5))
     axes.set_xlim(start - 0.02, end + 0.2 * (end - start))
-    axes.set_xticks(ticks, [f"{2**tick}x" for tick in ticks], color=GREY, size=8)
+    axes.set_xticks(ticks, [f"{2**tick}x" for tick in ticks])
     axes.set_yticks([])
-    axes.tick_params(length=0)
+    axes.tick_params(length=0, labelcolor=GREY, labelsize=8)
     axes.set_frame_on(False)
 
 
