@@ -4,6 +4,7 @@
 mod base;
 #[allow(dead_code, unused_imports)]
 mod engine;
+pub mod record;
 #[allow(dead_code, unused_imports)]
 pub mod store;
 

@@ -38,16 +38,28 @@ pub struct Indexed<I> {
 pub struct IndexCache {
     owner: u64,
     used: AtomicBool,
+    follows_changes: bool,
 }
 
 impl Default for IndexCache {
     fn default() -> Self {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
-        Self { owner: OWNERS.fetch_add(1, Relaxed), used: AtomicBool::new(false) }
+        Self {
+            owner: OWNERS.fetch_add(1, Relaxed),
+            used: AtomicBool::new(false),
+            follows_changes: true,
+        }
     }
 }
 
 impl IndexCache {
+    /// A share that serves a kept version for as long as it can be read, and never looks for a newer.
+    pub fn pinning() -> Self {
+        let mut cache = Self::default();
+        cache.follows_changes = false;
+        cache
+    }
+
     /// The object at `location` with its index: the kept one, unless it is known to be stale.
     pub fn open<I: Index>(
         &self,
@@ -56,7 +68,7 @@ impl IndexCache {
         read_index: impl FnOnce(&Object) -> Result<I>,
     ) -> Result<Option<Arc<Indexed<I>>>> {
         if let Some(kept) = self.get::<I>(location) {
-            if !kept.object.is_stale()? {
+            if !(self.follows_changes && kept.object.is_stale()?) {
                 return Ok(Some(kept));
             }
             self.forget(location);

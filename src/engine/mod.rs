@@ -7,6 +7,7 @@
 
 mod budget;
 mod cache;
+mod conveyor;
 mod merge;
 mod ordered;
 pub mod pool;
@@ -14,6 +15,7 @@ mod read;
 mod write;
 
 pub use cache::{Index, IndexCache, Indexed};
+pub use conveyor::{Conveyor, Parcel};
 pub use merge::Piece;
 pub use ordered::in_order;
 pub use pool::Cost;

@@ -8,6 +8,7 @@ mod local;
 mod location;
 mod memory;
 mod object;
+mod resident;
 mod staged;
 mod staging_file;
 

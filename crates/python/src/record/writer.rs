@@ -1,0 +1,113 @@
+//! The base of `ArrayRecordWriter`.
+
+use std::mem;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyTuple};
+use swath::record::Writer;
+use swath::store::{Location, StorageOptions};
+
+use super::{attached, closed, detached, lock};
+
+#[pyclass(frozen, subclass, module = "swath._swath")]
+pub struct RecordWriter {
+    state: Mutex<State>,
+    /// The lock on `state` is held while the GIL is released, so a forked child must not wait for it.
+    process: u32,
+}
+
+enum State {
+    Open(Box<Writer>),
+    /// As in `array_record`, a failure to open is raised by the methods, not by the constructor.
+    Failed(PyErr),
+    Closed,
+}
+
+#[pymethods]
+impl RecordWriter {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self { state: Mutex::new(State::Closed), process: std::process::id() }
+    }
+
+    fn _open(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        options: &str,
+        storage_options: StorageOptions,
+    ) -> PyResult<()> {
+        let create = || Writer::create(&Location::parse(path, &storage_options)?, options.parse()?);
+        *lock(py, &self.state) = match detached(py, create) {
+            Ok(writer) => State::Open(writer.into()),
+            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => State::Failed(error),
+            Err(error) => return Err(error),
+        };
+        Ok(())
+    }
+
+    /// Add a record: `bytes`, or any other buffer, which may be changed once this returns.
+    ///
+    /// Records are stored in the background, so an error may come from an earlier one.
+    fn write(&self, record: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = record.py();
+        let Ok(record) = record.cast::<PyBytes>() else {
+            return self
+                .write(&PyMemoryView::from(record)?.call_method0(pyo3::intern!(py, "tobytes"))?);
+        };
+        let record = record.as_bytes();
+        match &mut *self.state(py)? {
+            State::Open(writer) if writer.has_room_for(record.len()) => {
+                attached(py, || writer.write(record))
+            }
+            State::Open(writer) => detached(py, || writer.write(record)),
+            State::Failed(error) => Err(error.clone_ref(py)),
+            State::Closed => Err(closed("writer")),
+        }
+    }
+
+    /// Complete the file and put it in its place. Closing twice does nothing.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        // The lock is kept, so that another thread's `close` does not return before the file exists.
+        let mut state = self.state(py)?;
+        match mem::replace(&mut *state, State::Closed) {
+            State::Open(writer) => detached(py, || writer.finish()),
+            State::Failed(error) => Err(error),
+            State::Closed => Ok(()),
+        }
+    }
+
+    /// Whether the writer is open and nothing has failed.
+    fn ok(&self, py: Python<'_>) -> bool {
+        self.state(py).is_ok_and(|state| matches!(&*state, State::Open(writer) if writer.is_ok()))
+    }
+
+    /// Whether `close` has not been called.
+    fn is_open(&self, py: Python<'_>) -> bool {
+        self.state(py).is_ok_and(|state| !matches!(*state, State::Closed))
+    }
+
+    /// Closes without completing the file. Returns whether there was a file to complete.
+    fn _abandon(&self, py: Python<'_>) -> bool {
+        let Ok(mut state) = self.state(py) else { return false };
+        let State::Open(writer) = mem::replace(&mut *state, State::Closed) else { return false };
+        let was_ok = writer.is_ok();
+        py.detach(|| drop(writer));
+        was_ok
+    }
+}
+
+impl RecordWriter {
+    #[inline]
+    fn state(&self, py: Python<'_>) -> PyResult<std::sync::MutexGuard<'_, State>> {
+        match self.state.try_lock() {
+            Ok(state) => Ok(state),
+            Err(_) if self.process == std::process::id() => Ok(lock(py, &self.state)),
+            Err(_) => Err(PyRuntimeError::new_err("a forked child cannot use its parent's writer")),
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Encoding in the background for a caller that brings its input a little at a time.
+//!
+//! [`in_order`](super::in_order) needs all its input at once. Here the caller hands over one parcel
+//! and goes to fill the next. Threads shared by the whole process encode parcels and deliver them
+//! in order, and the caller joins in whenever it gets too far ahead.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread;
+use std::time::Duration;
+
+use crate::base::process::{self, PerProcess};
+use crate::base::{cancel, lock};
+use crate::{Error, ErrorKind, Result, Settings};
+
+/// How long a background thread waits for work before it ends.
+const IDLE: Duration = Duration::from_secs(1);
+/// A larger parcel is freed after use.
+const MAX_REUSED_NBYTES: usize = 8 << 20;
+
+/// Some input, and room for what it is encoded to.
+pub trait Parcel: Send + 'static {
+    type Sink: Send + 'static;
+
+    /// Runs on any thread, in any order.
+    fn encode(&mut self) -> Result<()>;
+
+    /// Runs on any thread, in the order of sending.
+    fn deliver(&mut self, sink: &mut Self::Sink) -> Result<()>;
+}
+
+/// Carries parcels to a sink. Dropping it drops the sink and whatever has not reached it.
+pub struct Conveyor<P: Parcel> {
+    belt: Arc<Belt<P>>,
+    generation: u64,
+}
+
+struct Belt<P: Parcel> {
+    queue: Mutex<Queue<P>>,
+    moved: Condvar,
+    sink: Mutex<Option<P::Sink>>,
+}
+
+struct Queue<P> {
+    /// Each with its number.
+    waiting: VecDeque<(u64, P)>,
+    encoded: BTreeMap<u64, P>,
+    spare: Vec<P>,
+    /// The size of each parcel that is sent and not yet delivered.
+    sizes: VecDeque<usize>,
+    delivered: u64,
+    failure: Option<Error>,
+}
+
+impl<P: Parcel> Conveyor<P> {
+    pub fn new(sink: P::Sink) -> Self {
+        let queue = Mutex::new(Queue {
+            waiting: VecDeque::new(),
+            encoded: BTreeMap::new(),
+            spare: Vec::new(),
+            sizes: VecDeque::new(),
+            delivered: 0,
+            failure: None,
+        });
+        let belt = Belt { queue, moved: Condvar::new(), sink: Mutex::new(Some(sink)) };
+        Self { belt: Arc::new(belt), generation: process::generation() }
+    }
+
+    /// Whether this is the process that made it, and not a forked child.
+    pub fn is_owner(&self) -> bool {
+        self.generation == process::generation()
+    }
+
+    /// Sends a parcel that holds `nbytes`, and gives back a used one if there is any.
+    /// An error may be that of an earlier parcel.
+    pub fn send(&self, parcel: P, nbytes: usize) -> Result<Option<P>> {
+        let Settings { threads, memory, .. } = Settings::current()?;
+        let mut queue = self.queue()?;
+        let number = queue.delivered + queue.sizes.len() as u64;
+        queue.waiting.push_back((number, parcel));
+        queue.sizes.push_back(nbytes);
+        drop(queue);
+        let is_helped = CREW.get(Crew::default).ask(Arc::downgrade(&self.belt) as _, threads - 1);
+        let window = if is_helped { 3 * threads } else { 0 };
+        // A parcel is held twice, plain and encoded, and other calls share the budget.
+        self.work_until(|sizes| {
+            sizes.len() <= window && sizes.iter().sum::<usize>() <= memory / 4
+        })?;
+        Ok(self.queue()?.spare.pop())
+    }
+
+    /// Returns once all that was sent is delivered.
+    pub fn flush(&self) -> Result<()> {
+        self.work_until(VecDeque::is_empty)
+    }
+
+    /// Delivers all that was sent, and gives the sink back.
+    pub fn finish(self) -> Result<P::Sink> {
+        self.flush()?;
+        Ok(lock(&self.belt.sink).take().expect("only finishing and dropping take the sink"))
+    }
+
+    fn work_until(&self, enough: impl Fn(&VecDeque<usize>) -> bool) -> Result<()> {
+        loop {
+            let queue = self.queue()?;
+            if enough(&queue.sizes) {
+                return Ok(());
+            }
+            if queue.waiting.is_empty() {
+                drop(self.belt.moved.wait_timeout(queue, Duration::from_millis(20)));
+            } else {
+                drop(queue);
+                self.belt.step();
+            }
+            cancel::check()?;
+        }
+    }
+
+    fn queue(&self) -> Result<MutexGuard<'_, Queue<P>>> {
+        if !self.is_owner() {
+            return Err(Error::invalid("a forked child cannot continue its parent's write"));
+        }
+        let queue = lock(&self.belt.queue);
+        queue.failure.clone().map_or(Ok(queue), Err)
+    }
+}
+
+impl<P: Parcel> Drop for Conveyor<P> {
+    fn drop(&mut self) {
+        if self.is_owner() {
+            lock(&self.belt.queue).waiting.clear();
+            lock(&self.belt.sink).take();
+        } else {
+            // The parent's threads may have been changing it at the fork.
+            mem::forget(self.belt.clone());
+        }
+    }
+}
+
+trait Step: Send + Sync {
+    /// Encodes the oldest waiting parcel, if there is one, and delivers all that are then due.
+    fn step(&self);
+}
+
+impl<P: Parcel> Step for Belt<P> {
+    fn step(&self) {
+        let bug =
+            |_| Err(Error::new(ErrorKind::Internal, "a task panicked; this is a bug in swath"));
+        if let Err(error) =
+            panic::catch_unwind(AssertUnwindSafe(|| self.try_step())).unwrap_or_else(bug)
+        {
+            lock(&self.queue).failure.get_or_insert(error);
+            self.moved.notify_all();
+        }
+    }
+}
+
+impl<P: Parcel> Belt<P> {
+    fn try_step(&self) -> Result<()> {
+        let Some((number, mut parcel)) = lock(&self.queue).waiting.pop_front() else {
+            return Ok(());
+        };
+        parcel.encode()?;
+        let mut queue = lock(&self.queue);
+        queue.encoded.insert(number, parcel);
+        // While a parcel is being delivered it is due but absent, so other threads pass by.
+        while let Some(mut parcel) = queue.take_due() {
+            drop(queue);
+            lock(&self.sink).as_mut().map_or(Ok(()), |sink| parcel.deliver(sink))?;
+            queue = lock(&self.queue);
+            queue.delivered += 1;
+            if queue.sizes.pop_front() <= Some(MAX_REUSED_NBYTES) {
+                queue.spare.push(parcel);
+            }
+            self.moved.notify_all();
+        }
+        Ok(())
+    }
+}
+
+impl<P> Queue<P> {
+    fn take_due(&mut self) -> Option<P> {
+        self.encoded.remove(&self.delivered)
+    }
+}
+
+static CREW: PerProcess<Crew> = PerProcess::new();
+
+#[derive(Default)]
+struct Crew {
+    roster: Mutex<Roster>,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Roster {
+    /// One for each parcel sent. Its sender may have encoded it since.
+    requests: VecDeque<Weak<dyn Step>>,
+    threads: usize,
+    idle: usize,
+}
+
+impl Crew {
+    /// Has some thread take a step on `belt`. False if there is no thread to do so.
+    fn ask(&'static self, belt: Weak<dyn Step>, max_threads: usize) -> bool {
+        let mut roster = lock(&self.roster);
+        if roster.idle <= roster.requests.len()
+            && roster.threads < max_threads
+            && thread::Builder::new().name("swath-write".into()).spawn(|| self.serve()).is_ok()
+        {
+            roster.threads += 1;
+        }
+        if roster.threads.min(max_threads) == 0 {
+            return false;
+        }
+        roster.requests.push_back(belt);
+        let any_idle = roster.idle > 0;
+        drop(roster);
+        if any_idle {
+            self.wake.notify_one();
+        }
+        true
+    }
+
+    fn serve(&self) {
+        cancel::never_poll();
+        while let Some(request) = self.next_request() {
+            if let Some(belt) = request.upgrade() {
+                belt.step();
+            }
+        }
+    }
+
+    fn next_request(&self) -> Option<Weak<dyn Step>> {
+        let mut roster = lock(&self.roster);
+        roster.idle += 1;
+        let woken = self.wake.wait_timeout_while(roster, IDLE, |roster| roster.requests.is_empty());
+        let (mut roster, _) = woken.unwrap_or_else(PoisonError::into_inner);
+        let request = roster.requests.pop_front();
+        roster.idle -= 1;
+        roster.threads -= usize::from(request.is_none());
+        request
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Number(u32);
+
+    impl Parcel for Number {
+        type Sink = Vec<u32>;
+
+        fn encode(&mut self) -> Result<()> {
+            if self.0 == u32::MAX { Err(Error::invalid("too large")) } else { Ok(()) }
+        }
+
+        fn deliver(&mut self, sink: &mut Vec<u32>) -> Result<()> {
+            sink.push(self.0);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn parcels_arrive_in_the_order_sent() {
+        let conveyor = Conveyor::new(Vec::new());
+        for i in 0..5000 {
+            conveyor.send(Number(i), 1).unwrap();
+        }
+        assert!(conveyor.finish().unwrap().into_iter().eq(0..5000));
+    }
+
+    #[test]
+    fn a_failure_in_the_background_reaches_the_sender() {
+        let conveyor = Conveyor::new(Vec::new());
+        let _ = conveyor.send(Number(u32::MAX), 1);
+        assert_eq!(conveyor.finish().unwrap_err().to_string(), "too large");
+    }
+}

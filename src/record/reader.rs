@@ -1,0 +1,345 @@
+//! Reading records by number, from one file or many.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use swath_codec::Scratch;
+
+use super::batch::{self, Slot, Wanted};
+use super::files::{Files, Opened};
+use super::footer::{Entry, Footer};
+use super::{ReaderOptions, Records};
+use crate::base::error::At;
+use crate::base::try_vec;
+use crate::store::{Fetched, Location};
+use crate::{Error, Result};
+
+/// Some or all of the records of a file.
+#[derive(Debug, Clone)]
+pub struct Part {
+    /// The file.
+    pub location: Location,
+    /// Its records to take, or `None` for all. Given a range, the file is opened only when read.
+    pub records: Option<Range<u64>>,
+}
+
+/// The records of one or more files, as one list. Share it freely among threads, and across `fork`.
+///
+/// A read fetches only the chunks that it needs, verifies their hashes, and keeps none of them.
+/// The reader holds 12 bytes for each chunk of the files in use, and however many files it has, they
+/// share a quarter of the process's descriptors with all other readers.
+///
+/// Each file is read as it was when first opened. If it has been replaced by one with other chunks,
+/// and the old one is out of reach, reading it is a [`Conflict`](crate::ErrorKind::Conflict).
+///
+/// ```
+/// # use swath::record::{Part, Reader, ReaderOptions, Writer, WriterOptions};
+/// # let file = swath::store::Location::from(swath::store::Memory::default());
+/// # let mut writer = Writer::create(&file, WriterOptions::default())?;
+/// # ["a", "b", "c"].iter().try_for_each(|record| writer.write(record.as_bytes()))?;
+/// # writer.finish()?;
+/// // `file` holds a, b and c.
+/// let parts = [Part::from(file.clone()), Part { location: file, records: Some(1..2) }];
+/// let reader = Reader::open_parts(&parts, ReaderOptions::default())?;
+/// assert_eq!(reader.iter().collect::<Result<Vec<_>, _>>()?, ["a", "b", "c", "b"]);
+/// # Ok::<(), swath::Error>(())
+/// ```
+pub struct Reader {
+    files: Files,
+    spans: Vec<Span>,
+    /// How many records there are up to the end of each span.
+    ends: Vec<u64>,
+    options: ReaderOptions,
+}
+
+/// A part whose file has a number and whose records are known.
+struct Span {
+    file: usize,
+    records: Range<u64>,
+}
+
+/// A record in a local file that is open: all that is needed to read it in one system call.
+pub struct Found {
+    opened: Arc<Opened>,
+    entry: Entry,
+    record: u64,
+}
+
+impl From<Location> for Part {
+    fn from(location: Location) -> Self {
+        Self { location, records: None }
+    }
+}
+
+impl Reader {
+    /// Opens one file with the default options.
+    ///
+    /// # Errors
+    /// A missing file is [`NotFound`](crate::ErrorKind::NotFound), and one that is cut, damaged at
+    /// its end or of another format is [`Corrupt`](crate::ErrorKind::Corrupt).
+    pub fn open(location: &Location) -> Result<Self> {
+        Self::open_parts(&[location.clone().into()], ReaderOptions::default())
+    }
+
+    /// Joins `parts`, opening in parallel the files whose records must be counted.
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open). A range that runs backwards is
+    /// [`Invalid`](crate::ErrorKind::Invalid).
+    pub fn open_parts(parts: &[Part], options: ReaderOptions) -> Result<Self> {
+        let (files, numbers) = Files::new(parts.iter().map(|part| &part.location), options);
+        let numbered = || parts.iter().zip(numbers.iter().copied());
+        let uncounted = numbered().filter(|(part, _)| part.records.is_none()).map(|(_, file)| file);
+        let footers = files.open(&uncounted.collect::<Vec<_>>())?;
+        let mut counts = footers.iter().map(|footer| footer.records);
+        let (mut spans, mut ends, mut len) = (Vec::new(), Vec::new(), 0u64);
+        for (part, file) in numbered() {
+            let records = part.records.clone().unwrap_or_else(|| 0..counts.next().unwrap_or(0));
+            let Range { start, end } = records;
+            let longer = end.checked_sub(start).and_then(|count| len.checked_add(count));
+            len = longer.ok_or_else(|| {
+                Error::invalid(format!("{start}:{end} is not a range of records"))
+                    .at(&part.location)
+            })?;
+            spans.push(Span { file, records });
+            ends.push(len);
+        }
+        Ok(Self { files, spans, ends, options })
+    }
+
+    /// The number of records.
+    #[inline]
+    pub fn len(&self) -> u64 {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// Whether there are no records.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The options that it was opened with.
+    pub fn options(&self) -> ReaderOptions {
+        self.options
+    }
+
+    /// Its parts, each with its range: another process can open these without counting again.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = Part> {
+        self.spans.iter().map(|span| Part {
+            location: self.files.location(span.file).clone(),
+            records: Some(span.records.clone()),
+        })
+    }
+
+    /// The option string in the first file, which files from before late 2022 lack.
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open), if the file has not been opened yet.
+    pub fn writer_options(&self) -> Result<Option<String>> {
+        let Some(span) = self.spans.first() else { return Ok(None) };
+        Ok(self.files.footer_with_table(span.file)?.writer_options.clone())
+    }
+
+    /// Reads one record.
+    ///
+    /// # Errors
+    /// An index past the end is [`Index`](crate::ErrorKind::Index), and a damaged chunk is
+    /// [`Corrupt`](crate::ErrorKind::Corrupt). Those of [`open`](Self::open) can occur here too.
+    pub fn get(&self, index: u64) -> Result<Bytes> {
+        match self.find(index) {
+            Some(found) => found.read(Bytes::copy_from_slice),
+            None => Ok(self.read(&[index])?.swap_remove(0)),
+        }
+    }
+
+    /// Reads records in any order, with repeats, in parallel. Each chunk is decoded once.
+    ///
+    /// # Errors
+    /// Those of [`get`](Self::get).
+    pub fn read(&self, indices: &[u64]) -> Result<Vec<Bytes>> {
+        let mut slots = try_vec(indices.len())?;
+        slots.resize_with(indices.len(), Slot::default);
+        self.read_into(indices, &mut slots)?;
+        Ok(slots.into_iter().filter_map(Slot::into_owned).collect())
+    }
+
+    /// [`read`](Self::read), for consecutive records.
+    ///
+    /// # Errors
+    /// Those of [`get`](Self::get).
+    pub fn read_range(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
+        if !range.is_empty() {
+            self.locate(range.end - 1)?;
+        }
+        let mut indices = try_vec(range.end.saturating_sub(range.start) as usize)?;
+        indices.extend(range);
+        self.read(&indices)
+    }
+
+    /// [`read`](Self::read), into one slot for each index. To have records decoded straight into
+    /// buffers of your own, lend buffers of the [`known_lens`](Self::known_lens).
+    ///
+    /// # Errors
+    /// Those of [`get`](Self::get). A different number of slots is
+    /// [`Invalid`](crate::ErrorKind::Invalid).
+    pub fn read_into(&self, indices: &[u64], slots: &mut [Slot<'_>]) -> Result<()> {
+        if indices.len() != slots.len() {
+            return Err(Error::invalid("there must be one slot for each index"));
+        }
+        let mut wanted = try_vec(indices.len())?;
+        for (slot, &index) in indices.iter().enumerate() {
+            let (file, record) = self.locate(index)?;
+            wanted.push(Wanted { file, record, slot });
+        }
+        batch::read(&self.files, wanted, slots)
+    }
+
+    /// The length of each record, where that is known with no I/O: for a record that has a chunk to
+    /// itself, in a file whose index is in memory.
+    pub fn known_lens(&self, indices: &[u64]) -> impl ExactSizeIterator<Item = Option<usize>> {
+        let mut last: Option<(usize, Option<Arc<Footer>>)> = None;
+        indices.iter().map(move |&index| {
+            let (file, record) = self.locate(index).ok()?;
+            last.take_if(|(last, _)| *last != file);
+            let (_, footer) = last.get_or_insert_with(|| (file, self.files.footer(file)));
+            footer.as_ref()?.entry_of(record)?.record_len()
+        })
+    }
+
+    /// The record, if it is in a local file that is open. This does no I/O.
+    #[inline]
+    pub fn find(&self, index: u64) -> Option<Found> {
+        let (file, record) = self.locate(index).ok()?;
+        self.files.location(file).as_path()?;
+        let opened = self.files.opened(file)?;
+        Some(Found { entry: opened.index.entry_of(record)?, opened, record })
+    }
+
+    /// All the records in order. They are read in parallel, some megabytes ahead at most.
+    pub fn iter(&self) -> Records<&Self> {
+        Records::new(self, 0..self.len())
+    }
+
+    /// The first record of `wanted`, and those after it that are in its chunk or in following chunks
+    /// that fit with it in `nbytes`. Reading such windows in turn decodes each chunk once.
+    ///
+    /// # Errors
+    /// Those of [`get`](Self::get).
+    pub fn window(&self, wanted: Range<u64>, nbytes: usize) -> Result<Range<u64>> {
+        let start = wanted.start;
+        let (mut end, mut room) = (start, nbytes);
+        let (file, _) = self.locate(start)?;
+        let mut first = Some(self.files.footer_with_table(file)?);
+        'spans: for (span, &span_end) in self.spans.iter().zip(&self.ends).skip(self.span_of(start))
+        {
+            let footer = first.take().or_else(|| self.files.footer(span.file));
+            while end < span_end {
+                let record = span.records.end - (span_end - end);
+                let entry = footer.as_ref().and_then(|footer| footer.entry_of(record));
+                let Some(entry) = entry
+                    .filter(|entry| end == start || (end < wanted.end && entry.weight() <= room))
+                else {
+                    break 'spans;
+                };
+                room = room.saturating_sub(entry.weight());
+                end = span_end.min(end + (entry.records.end - record));
+            }
+        }
+        Ok(start..end.min(wanted.end).max(start + 1))
+    }
+
+    /// Whether any of its files is a round trip away.
+    pub fn is_remote(&self) -> bool {
+        self.files.any_remote()
+    }
+
+    /// Closes the files and frees their indexes. A later read opens them again, as they are then.
+    pub fn close_files(&self) {
+        self.files.close();
+    }
+
+    /// The number of a record's file, and its own number in that file.
+    #[inline]
+    fn locate(&self, index: u64) -> Result<(usize, u64)> {
+        let at = self.span_of(index);
+        let span = self.spans.get(at).ok_or_else(|| {
+            Error::index(format!("record {index} is out of range: there are {}", self.len()))
+        })?;
+        Ok((span.file, span.records.end - (self.ends[at] - index)))
+    }
+
+    #[inline]
+    fn span_of(&self, index: u64) -> usize {
+        self.ends.partition_point(|&end| end <= index)
+    }
+}
+
+impl Found {
+    /// The record's length, if it has a chunk to itself.
+    #[inline]
+    pub fn known_len(&self) -> Option<usize> {
+        self.entry.record_len()
+    }
+
+    /// The size of its chunk, stored or decoded, whichever is larger: a measure of the work.
+    #[inline]
+    pub fn chunk_nbytes(&self) -> usize {
+        self.entry.nbytes()
+    }
+
+    /// Lends the record to `take`.
+    ///
+    /// # Errors
+    /// A damaged chunk is [`Corrupt`](crate::ErrorKind::Corrupt).
+    pub fn read<T>(&self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        self.decode(self.fetch()?, take)
+    }
+
+    /// Decodes the record into `out`, which has the [`known_len`](Self::known_len).
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read). Another length is [`Invalid`](crate::ErrorKind::Invalid).
+    pub fn read_into(&self, out: &mut [u8]) -> Result<()> {
+        self.decode_into(self.fetch()?, out)
+    }
+
+    /// [`read`](Self::read), or `None` if that might wait for the disk.
+    #[inline]
+    pub fn try_read<T>(&self, take: impl FnOnce(&[u8]) -> T) -> Option<Result<T>> {
+        Some(self.decode(self.fetch_resident()?, take))
+    }
+
+    /// [`read_into`](Self::read_into), or `None` if that might wait for the disk.
+    #[inline]
+    pub fn try_read_into(&self, out: &mut [u8]) -> Option<Result<()>> {
+        Some(self.decode_into(self.fetch_resident()?, out))
+    }
+
+    fn fetch(&self) -> Result<Fetched<'_>> {
+        self.opened.object.read(self.entry.stored.clone())
+    }
+
+    #[inline]
+    fn fetch_resident(&self) -> Option<Fetched<'_>> {
+        let Range { start, end } = self.entry.stored;
+        let mut stored = Scratch::new((end - start) as usize).ok()?;
+        self.opened.object.read_resident(start, &mut stored).then_some(Fetched::Scratch(stored))
+    }
+
+    #[inline]
+    fn decode<T>(&self, stored: Fetched<'_>, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let within = (self.record - self.entry.records.start) as usize;
+        let taken =
+            self.entry.open(stored, |chunk| Ok(take(chunk.decode(within + 1)?.get(within))));
+        taken.at(self.opened.object.location())
+    }
+
+    #[inline]
+    fn decode_into(&self, stored: Fetched<'_>, out: &mut [u8]) -> Result<()> {
+        if self.known_len() != Some(out.len()) {
+            return Err(Error::invalid("the buffer does not have the record's known length"));
+        }
+        self.entry.open(stored, |chunk| chunk.decode_into(out)).at(self.opened.object.location())
+    }
+}
