@@ -94,8 +94,8 @@ impl IndexCache {
         } else {
             CAPACITY / (16 * MAX_DESCRIPTORS)
         };
-        let entry =
-            Entry { indexed: indexed.clone(), weight: least.max(indexed.index.nbytes() as u64) };
+        let nbytes = indexed.index.nbytes() + indexed.object.shed();
+        let entry = Entry { indexed: indexed.clone(), weight: least.max(nbytes as u64) };
         self.used.store(true, Relaxed);
         shared.entries.insert(Key(self.owner, location.key().into()), entry);
     }

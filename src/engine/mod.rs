@@ -12,6 +12,10 @@ mod merge;
 mod ordered;
 pub mod pool;
 mod read;
+#[cfg(feature = "remote")]
+mod remote_read;
+#[cfg(feature = "remote")]
+mod remote_write;
 mod write;
 
 pub use cache::{Index, IndexCache, Indexed};

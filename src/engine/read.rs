@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::cache::{Index, IndexCache, Indexed};
 use super::merge::{Merging, Piece, Span, merge};
 use super::pool::{self, Cost};
-use crate::Result;
 use crate::base::error::At;
 use crate::store::{Fetched, Location, Object, Prefetch};
+use crate::{Error, Result};
 
 /// A system call costs about as much as copying `gap` bytes, and a span stays in the L2 cache.
 const LOCAL: Merging = Merging { gap: 4 << 10, nbytes: 256 << 10, work: 512 << 10 };
@@ -42,6 +42,11 @@ pub trait Reading: Sync {
         tag: &Self::Tag,
         stored: Stored<'_>,
     ) -> Result<()>;
+
+    /// Hears that `object` could not be read. `Ok` lets the call go on without it.
+    fn failed(&self, _object: usize, error: Error) -> Result<()> {
+        Err(error)
+    }
 }
 
 pub struct Request<'a> {
@@ -61,16 +66,26 @@ pub enum Stored<'a> {
 
 /// Reads from `objects` objects. The cost is that of the whole call, and of its largest piece.
 pub fn read<R: Reading>(reading: &R, objects: usize, cost: Cost) -> Result<()> {
+    #[cfg(feature = "remote")]
+    let remote = std::sync::Mutex::new(Vec::new());
     pool::each(objects, cost, |object| {
         let request = reading.request(object);
+        #[cfg(feature = "remote")]
+        if request.location.is_remote() {
+            crate::base::lock(&remote).push(object);
+            return Ok(());
+        }
         let read_object = || {
             let found = open(reading, object, &request)?;
             let pieces = reading.plan(object, found.as_deref())?;
             found
                 .map_or(Ok(()), |found| decode_pieces(reading, object, &found, pieces, cost.memory))
         };
-        read_object().at(&request.location)
-    })
+        read_object().at(&request.location).or_else(|error| reading.failed(object, error))
+    })?;
+    #[cfg(feature = "remote")]
+    super::remote_read::read(reading, &crate::base::lock(&remote), cost)?;
+    Ok(())
 }
 
 fn open<R: Reading>(

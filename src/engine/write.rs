@@ -46,6 +46,13 @@ pub fn write(
         Outcome::Keep => Ok(()),
     };
 
+    #[cfg(feature = "remote")]
+    if objects > 0 && locate(0).is_remote() {
+        return super::remote_write::write(objects, cost, |object| {
+            replace(object, batch.stage_lazily(locate(object)), &Staged::commit)
+        });
+    }
+
     let contended = Mutex::new(Vec::new());
     with_flushers(
         if batch.syncs() && objects > 1 { objects.min(FLUSHERS) } else { 0 },

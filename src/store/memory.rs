@@ -69,6 +69,10 @@ impl Memory {
         &self.0.name
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn observe(&self, operation: Operation, key: &str) -> Result<()> {
         Ok(self.0.observer.as_ref().map_or(Ok(()), |observer| observer(operation, key))?)
     }

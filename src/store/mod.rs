@@ -8,9 +8,12 @@ mod local;
 mod location;
 mod memory;
 mod object;
+#[cfg(feature = "remote")]
+pub(crate) mod remote;
 mod resident;
 mod staged;
 mod staging_file;
+mod zip;
 
 pub(crate) use location::{Entry, check_key};
 pub use location::{Location, StorageOptions};

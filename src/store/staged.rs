@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex};
 use super::local::{Stamp, unless_absent};
 use super::location::Place;
 use super::memory::KeyLock;
+#[cfg(feature = "remote")]
+use super::remote::Upload;
 use super::staging_file::{StagingFile, staging_path};
 use super::{Location, Object, Prefetch};
 use crate::base::cancel::{self, Backoff};
@@ -34,11 +36,16 @@ pub(crate) struct Staged {
     /// `None` until the lock is taken.
     sink: Option<Sink>,
     len: u64,
+    /// Whether the caller starts afresh after a `Conflict`.
+    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
+    is_retried: bool,
 }
 
 enum Sink {
     File(StagingFile),
     Memory(KeyLock, Vec<u8>),
+    #[cfg(feature = "remote")]
+    Remote(Box<Upload>),
 }
 
 impl Batch {
@@ -50,11 +57,13 @@ impl Batch {
         self.folders.is_some()
     }
 
-    /// Starts a replacement, once other writers of the object have finished.
+    /// Starts a replacement, once other writers of the object have finished. A remote object has
+    /// no lock: see [`Staged::previous`].
     ///
     /// Pool threads must not call this: they never wait for a lock.
     pub fn stage(&self, location: &Location) -> Result<Staged> {
         let (mut staged, mut backoff) = (self.stage_lazily(location.clone()), Backoff::new());
+        staged.is_retried = false;
         while !staged.try_lock()? {
             backoff.wait()?;
         }
@@ -64,7 +73,7 @@ impl Batch {
     /// Starts a replacement that takes the lock when first used, and fails with
     /// [`Conflict`](ErrorKind::Conflict) if another writer has it then.
     pub fn stage_lazily(&self, location: Location) -> Staged {
-        Staged { location, batch: self.clone(), sink: None, len: 0 }
+        Staged { location, batch: self.clone(), sink: None, len: 0, is_retried: true }
     }
 
     /// Flushes the folders changed so far, deepest first.
@@ -102,11 +111,15 @@ impl Staged {
     /// The version that this one will replace. No other writer's change can come between the two:
     /// it waits for the lock, or else this one's commit fails with `Conflict`.
     pub fn previous(&mut self, prefetch: Prefetch) -> Result<Option<Object>> {
+        let location = self.location.clone();
         self.with_sink(|sink| match sink {
-            Sink::File(file) => file.require_lock(),
-            Sink::Memory(..) => Ok(()),
-        })?;
-        self.location.open(prefetch)
+            Sink::File(file) => file.require_lock().and_then(|()| location.open(prefetch)),
+            Sink::Memory(..) => location.open(prefetch),
+            #[cfg(feature = "remote")]
+            Sink::Remote(upload) => {
+                Ok(upload.previous(prefetch)?.map(|found| Object::far_away(location, found)))
+            }
+        })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
@@ -119,6 +132,8 @@ impl Staged {
                 buffer.extend_from_slice(bytes);
                 Ok(())
             }
+            #[cfg(feature = "remote")]
+            Sink::Remote(upload) => upload.append(bytes),
         })?;
         self.advance(bytes.len() as u64);
         Ok(())
@@ -146,6 +161,12 @@ impl Staged {
 
     /// Appends `len` bytes, before any others, that [`fill_start`](Self::fill_start) will replace.
     pub fn reserve_start(&mut self, len: usize) -> Result<()> {
+        #[cfg(feature = "remote")]
+        if self.try_lock()?
+            && let Some(Sink::Remote(upload)) = &mut self.sink
+        {
+            upload.reserve_start(len);
+        }
         self.append(&vec![0; len])
     }
 
@@ -157,17 +178,24 @@ impl Staged {
                 buffer[..bytes.len()].copy_from_slice(bytes);
                 Ok(())
             }
+            #[cfg(feature = "remote")]
+            Sink::Remote(upload) => {
+                upload.fill_start(bytes);
+                Ok(())
+            }
         })
     }
 
     /// Makes what was appended the object.
     pub fn commit(mut self) -> Result<()> {
         self.with_sink(|_| Ok(()))?;
-        match (self.sink.take(), self.location.as_path()) {
-            (Some(Sink::File(file)), Some(path)) => {
+        match (self.sink.take(), &self.location.place) {
+            (Some(Sink::File(file)), Place::Local(path)) => {
                 file.publish(path, self.batch.syncs()).map(|()| self.batch.changed(path))
             }
             (Some(Sink::Memory(held, buffer)), _) => held.memory.put(&held.key, buffer.into()),
+            #[cfg(feature = "remote")]
+            (Some(Sink::Remote(upload)), _) => upload.commit(),
             _ => unreachable!("the sink was made for this location"),
         }
         .at(&self.location)
@@ -176,7 +204,11 @@ impl Staged {
     /// Whether [`delete`](Self::delete) can be as safe as `commit`. If not, commit an object that
     /// means the same as none.
     pub fn can_delete(&self) -> bool {
-        true
+        match &self.sink {
+            #[cfg(feature = "remote")]
+            Some(Sink::Remote(upload)) => upload.can_delete(),
+            _ => true,
+        }
     }
 
     /// Removes the object instead, if there is one.
@@ -188,11 +220,14 @@ impl Staged {
             return Ok(());
         }
         self.with_sink(|_| Ok(()))?;
-        match &self.location.0 {
-            Place::Local(path) => {
+        match (self.sink.take(), &self.location.place) {
+            (Some(Sink::File(_lock)), Place::Local(path)) => {
                 unless_absent(fs::remove_file(path)).map(|_| self.batch.changed(path))
             }
-            Place::Memory(memory, key) => memory.remove_all(key),
+            (Some(Sink::Memory(held, _)), _) => held.memory.remove_all(&held.key),
+            #[cfg(feature = "remote")]
+            (Some(Sink::Remote(upload)), _) => upload.delete(),
+            _ => unreachable!("the sink was made for this location"),
         }
         .at(&self.location)
     }
@@ -219,12 +254,17 @@ impl Staged {
 
     fn try_lock(&mut self) -> Result<bool> {
         if self.sink.is_none() {
-            self.sink = match &self.location.0 {
+            self.location.check_writable()?;
+            self.sink = match &self.location.place {
                 Place::Local(path) => {
                     StagingFile::try_acquire(path, &self.batch).at(&self.location)?.map(Sink::File)
                 }
                 Place::Memory(memory, key) => {
                     memory.try_lock(key).map(|held| Sink::Memory(held, Vec::new()))
+                }
+                #[cfg(feature = "remote")]
+                Place::Remote(remote) => {
+                    Some(Sink::Remote(Box::new(Upload::new(remote.clone(), self.is_retried))))
                 }
             };
         }
@@ -235,6 +275,6 @@ impl Staged {
 impl Location {
     /// Where a writer of this local object that was killed, or gave up, left its bytes.
     pub(crate) fn unfinished(&self) -> Option<Self> {
-        self.as_path().map(|path| Self(Place::Local(staging_path(path))))
+        self.as_path().map(|path| Place::Local(staging_path(path)).into())
     }
 }

@@ -1,0 +1,456 @@
+//! Reading remote objects: many requests in flight, and decoding as their answers arrive.
+//!
+//! The caller's thread runs the schedule. It starts requests while their bytes fit a window, and
+//! between answers it runs short rounds of planning or decoding on the pool. No thread but the
+//! caller ever waits for the network, and nothing is being decoded between rounds, which is when a
+//! replaced object is planned again.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::TryFutureExt;
+
+use super::merge::{Merging, Piece, Span, merge};
+use super::{Cost, Indexed, Reading, Request, Stored, budget, pool};
+use crate::base::{cancel, lock};
+use crate::store::remote::{InFlight, PART_NBYTES, Pending, opening_nbytes};
+use crate::store::{Object, Prefetch};
+use crate::{Error, ErrorKind, Result, Settings};
+
+const MAX_REQUESTS: usize = 256;
+const MIN_WINDOW: usize = 32 << 20;
+/// A request costs both ends about as much as `gap` bytes do, even when its latency is hidden.
+const REMOTE: Merging = Merging { gap: 128 << 10, nbytes: 4 << 20, work: usize::MAX };
+/// The work of one decoding task, and of each thread in a round.
+const TASK_WORK: usize = 256 << 10;
+const ROUND_WORK: usize = 4 << 20;
+/// How often an object may be replaced under one call.
+const MAX_TRIES: usize = 16;
+/// How many more requests an index may ask for before it makes them itself, blocking its thread.
+const MAX_MISSES: usize = 4;
+
+/// Reads `objects`, which are all remote.
+pub fn read<R: Reading>(reading: &R, objects: &[usize], cost: Cost) -> Result<()> {
+    if objects.is_empty() {
+        return Ok(());
+    }
+    let Settings { threads, memory, .. } = Settings::current()?;
+    let window = cost.work.max(MIN_WINDOW).min(memory / 4);
+    let _reservation = budget::reserve(window.saturating_add(cost.memory.saturating_mul(threads)))?;
+    let mut schedule = Schedule {
+        reading,
+        work_per_object: cost.work / objects.len(),
+        memory: cost.memory,
+        round_work: threads.saturating_mul(ROUND_WORK),
+        window: window as u64,
+        in_window: 0,
+        to_open: objects.iter().map(|&object| (object, 0)).collect(),
+        to_plan: Vec::new(),
+        to_fetch: VecDeque::new(),
+        in_flight: InFlight::default(),
+        to_decode: VecDeque::new(),
+    };
+    while schedule.step()? {}
+    Ok(())
+}
+
+struct Schedule<'a, R: Reading> {
+    reading: &'a R,
+    work_per_object: usize,
+    memory: usize,
+    round_work: usize,
+    window: u64,
+    /// Bytes that are asked for or in hand, and not yet decoded.
+    in_window: u64,
+    /// Each object with how often it has been tried.
+    to_open: VecDeque<(usize, usize)>,
+    to_plan: Vec<(Target<'a>, Found<R>, u64)>,
+    to_fetch: VecDeque<(Arc<Visit<'a, R>>, Span, Pending<Bytes>)>,
+    in_flight: InFlight<(Purpose<'a, R>, u64), Arrival>,
+    to_decode: VecDeque<Task<'a, R>>,
+}
+
+struct Target<'a> {
+    object: usize,
+    tries: usize,
+    request: Request<'a>,
+}
+
+enum Found<R: Reading> {
+    Absent,
+    /// With how many times its index has asked for more bytes.
+    Opened(Object, usize),
+    Kept(Arc<Indexed<R::Index>>),
+}
+
+/// One version of an object, and the pieces planned from it.
+struct Visit<'a, R: Reading> {
+    target: Target<'a>,
+    found: Arc<Indexed<R::Index>>,
+    pieces: Vec<Piece<R::Tag>>,
+    is_abandoned: AtomicBool,
+}
+
+enum Purpose<'a, R: Reading> {
+    Open(Target<'a>),
+    /// Bytes from this offset on, which the index needs.
+    Index(Target<'a>, Object, usize, u64),
+    Pieces(Arc<Visit<'a, R>>, Span),
+}
+
+enum Arrival {
+    Object(Option<Object>),
+    Bytes(Bytes),
+}
+
+/// Pieces that are ready to be decoded.
+struct Task<'a, R: Reading> {
+    visit: Arc<Visit<'a, R>>,
+    pieces: Range<usize>,
+    /// The bytes that hold them and where those start, unless the format is to fetch them.
+    bytes: Option<(u64, Bytes)>,
+    work: usize,
+    /// The share of the window that is free once this and all earlier tasks are done.
+    frees: u64,
+}
+
+enum Planned<R: Reading> {
+    Done,
+    Pieces {
+        found: Arc<Indexed<R::Index>>,
+        pieces: Vec<Piece<R::Tag>>,
+        is_kept: bool,
+    },
+    Needs(Object, usize, Range<u64>),
+    /// With whether the cause is that the object was replaced.
+    Failed(Error, bool),
+}
+
+impl<'a, R: Reading> Schedule<'a, R> {
+    /// Does the most urgent thing. False once nothing is left.
+    fn step(&mut self) -> Result<bool> {
+        cancel::check()?;
+        while let Some(((purpose, nbytes), arrival)) = self.in_flight.try_next() {
+            self.receive(purpose, nbytes, arrival)?;
+        }
+        self.start_requests()?;
+        if !self.to_plan.is_empty() {
+            self.plan_round()?;
+        } else if !self.to_decode.is_empty() {
+            self.decode_round()?;
+        } else if self.in_flight.len() > 0 {
+            let ((purpose, nbytes), arrival) = self.in_flight.next()?;
+            self.receive(purpose, nbytes, arrival)?;
+        } else {
+            return Ok(!self.to_open.is_empty() || !self.to_fetch.is_empty());
+        }
+        Ok(true)
+    }
+
+    /// Pieces go before new objects, so that what is in hand is finished and let go.
+    fn start_requests(&mut self) -> Result<()> {
+        while let Some((visit, span, _)) = self.to_fetch.front() {
+            let nbytes = span.range.end - span.range.start;
+            let is_wanted = !visit.is_abandoned.load(Relaxed);
+            if is_wanted && !self.has_room(nbytes) {
+                return Ok(());
+            }
+            if let Some((visit, span, request)) = self.to_fetch.pop_front().filter(|_| is_wanted) {
+                self.start(Purpose::Pieces(visit, span), nbytes, request.map_ok(Arrival::Bytes))?;
+            }
+        }
+        while let Some(&(object, tries)) = self.to_open.front() {
+            let mut request = self.reading.request(object);
+            // One request cannot be overtaken by a writer, however busy that is.
+            if tries > 1 {
+                request.prefetch = Prefetch::All(PART_NBYTES);
+            }
+            let nbytes = opening_nbytes(request.prefetch);
+            if !self.has_room(nbytes) || self.to_plan.len() >= MAX_REQUESTS {
+                return Ok(());
+            }
+            self.to_open.pop_front();
+            let kept = request.cache.and_then(|cache| cache.get::<R::Index>(&request.location));
+            let target = Target { object, tries, request };
+            if let Some(kept) = kept.filter(|kept| !is_replaced(&kept.object)) {
+                self.to_plan.push((target, Found::Kept(kept), 0));
+                continue;
+            }
+            match target.request.location.start_opening(target.request.prefetch) {
+                Ok(open) => {
+                    self.start(Purpose::Open(target), nbytes, open.map_ok(Arrival::Object))?
+                }
+                Err(error) => self.recover(&target, error, false)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn has_room(&self, nbytes: u64) -> bool {
+        self.in_flight.len() < MAX_REQUESTS
+            && (self.in_window == 0 || self.in_window + nbytes <= self.window)
+    }
+
+    fn start(
+        &mut self,
+        purpose: Purpose<'a, R>,
+        nbytes: u64,
+        request: impl Future<Output = Result<Arrival>> + Send + 'static,
+    ) -> Result<()> {
+        self.in_window += nbytes;
+        self.in_flight.start((purpose, nbytes), request)
+    }
+
+    fn receive(
+        &mut self,
+        purpose: Purpose<'a, R>,
+        nbytes: u64,
+        arrival: Result<Arrival>,
+    ) -> Result<()> {
+        self.in_window -= nbytes;
+        match (purpose, arrival) {
+            (Purpose::Open(target), Ok(Arrival::Object(None))) => {
+                self.to_plan.push((target, Found::Absent, 0));
+            }
+            (Purpose::Open(target), Ok(Arrival::Object(Some(opened)))) => {
+                self.await_plan(target, opened, 0);
+            }
+            (Purpose::Index(target, opened, misses, start), Ok(Arrival::Bytes(bytes))) => {
+                opened.remote().inspect(|reader| reader.hold(start, bytes));
+                self.await_plan(target, opened, misses + 1);
+            }
+            (Purpose::Pieces(_, span), Ok(_)) if span.pieces.is_empty() => {}
+            (Purpose::Pieces(visit, span), Ok(Arrival::Bytes(bytes))) => {
+                match visit.found.object.verify(&bytes) {
+                    Ok(()) => self.await_decoding(&visit, &span, Some(bytes)),
+                    Err(error) => self.abandon(&visit, error)?,
+                }
+            }
+            (Purpose::Open(target) | Purpose::Index(target, ..), Err(error)) => {
+                let is_replaced = error.kind() == ErrorKind::Conflict;
+                self.recover(&target, error, is_replaced)?;
+            }
+            (Purpose::Pieces(visit, _), Err(error)) => self.abandon(&visit, error)?,
+            _ => unreachable!("each request brings what it was started for"),
+        }
+        Ok(())
+    }
+
+    fn await_plan(&mut self, target: Target<'a>, opened: Object, misses: usize) {
+        let held = opened.remote().map(|reader| reader.held_ranges());
+        let nbytes = held.map_or(opened.len(), |held| held.iter().map(|r| r.end - r.start).sum());
+        self.in_window += nbytes;
+        self.to_plan.push((target, Found::Opened(opened, misses), nbytes));
+    }
+
+    fn plan_round(&mut self) -> Result<()> {
+        let (mut targets, mut found) = (Vec::new(), Vec::new());
+        for (target, object, nbytes) in mem::take(&mut self.to_plan) {
+            self.in_window -= nbytes;
+            targets.push(target);
+            found.push(Mutex::new(object));
+        }
+        let cost = Cost { work: self.work_per_object * targets.len(), memory: self.memory };
+        let reading = self.reading;
+        let plans = pool::map(targets.len(), cost, |i| {
+            Ok(plan(reading, targets[i].object, mem::replace(&mut lock(&found[i]), Found::Absent)))
+        })?;
+        for (target, planned) in targets.into_iter().zip(plans) {
+            match planned {
+                Planned::Done => target.forget(),
+                Planned::Pieces { found, pieces, is_kept } => {
+                    self.route(target, found, pieces, is_kept)
+                }
+                Planned::Needs(opened, misses, range) => {
+                    let request = opened.remote().expect("it was offline").fetch(range.clone());
+                    let purpose = Purpose::Index(target, opened, misses, range.start);
+                    self.start(purpose, range.end - range.start, request.map_ok(Arrival::Bytes))?;
+                }
+                Planned::Failed(error, is_replaced) => self.recover(&target, error, is_replaced)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends each piece on its way: to be decoded if its bytes are in hand, or else to be fetched.
+    fn route(
+        &mut self,
+        target: Target<'a>,
+        found: Arc<Indexed<R::Index>>,
+        pieces: Vec<Piece<R::Tag>>,
+        is_kept: bool,
+    ) {
+        let reader = found.object.remote();
+        let held = reader.map(|reader| reader.held_ranges()).unwrap_or_default();
+        let is_held = |range: &Range<u64>| {
+            range.is_empty()
+                || held.iter().any(|held| held.start <= range.start && range.end <= held.end)
+        };
+        let (mut pieces, mut far): (Vec<_>, Vec<_>) =
+            pieces.into_iter().partition(|piece| reader.is_none() || is_held(&piece.range));
+        let near_spans = merge(&mut pieces, Merging { gap: 0, nbytes: u64::MAX, work: usize::MAX });
+        let far_spans = merge_for_requests(&mut far, self.window);
+        let first_far = pieces.len();
+        pieces.append(&mut far);
+        let visit =
+            Arc::new(Visit { target, found: found.clone(), pieces, is_abandoned: false.into() });
+
+        for span in &near_spans {
+            self.await_decoding(&visit, span, reader.and_then(|reader| reader.held(&span.range)));
+        }
+        if let Some(reader) = reader {
+            // With no request, nothing would show that a writer has filled what was empty.
+            if is_kept && far_spans.is_empty() {
+                let nothing = Span { range: 0..0, pieces: 0..0 };
+                self.to_fetch.push_back((visit.clone(), nothing, reader.revalidate()));
+            }
+            for Span { range, pieces } in far_spans {
+                let span = Span { range, pieces: first_far + pieces.start..first_far + pieces.end };
+                if span.range.end - span.range.start > self.window {
+                    self.await_decoding(&visit, &span, None);
+                } else {
+                    let request = reader.fetch(span.range.clone());
+                    self.to_fetch.push_back((visit.clone(), span, request));
+                }
+            }
+        }
+        if !is_kept {
+            found.object.shed();
+            visit.target.forget();
+            visit.target.request.cache.inspect(|cache| cache.keep(&found));
+        }
+    }
+
+    fn await_decoding(&mut self, visit: &Arc<Visit<'a, R>>, span: &Span, bytes: Option<Bytes>) {
+        let nbytes = bytes.as_ref().map_or(0, Bytes::len) as u64;
+        let (mut first, mut work) = (span.pieces.start, 0usize);
+        for end in span.pieces.start + 1..=span.pieces.end {
+            work = work.saturating_add(visit.pieces[end - 1].work.max(1));
+            let is_last = end == span.pieces.end;
+            if work >= TASK_WORK || is_last {
+                let frees = if is_last { nbytes } else { 0 };
+                self.in_window += frees;
+                self.to_decode.push_back(Task {
+                    visit: visit.clone(),
+                    pieces: mem::replace(&mut first, end)..end,
+                    bytes: bytes.clone().map(|bytes| (span.range.start, bytes)),
+                    work: mem::take(&mut work),
+                    frees,
+                });
+            }
+        }
+    }
+
+    fn decode_round(&mut self) -> Result<()> {
+        // Each task counts as small at most, so that large ones too can run side by side.
+        let (mut tasks, mut share, mut work) = (Vec::new(), 0, 0usize);
+        while share < self.round_work
+            && let Some(task) = self.to_decode.pop_front()
+        {
+            share += task.work.min(ROUND_WORK / 4);
+            work = work.saturating_add(task.work);
+            tasks.push(task);
+        }
+        let (reading, failures) = (self.reading, Mutex::new(Vec::new()));
+        pool::each(tasks.len(), Cost { work, memory: self.memory }, |i| {
+            if let Err(error) = tasks[i].decode(reading) {
+                lock(&failures).push((i, error));
+            }
+            Ok(())
+        })?;
+        self.in_window -= tasks.iter().map(|task| task.frees).sum::<u64>();
+        let mut failures = mem::take(&mut *lock(&failures));
+        failures.sort_unstable_by_key(|(i, _)| *i);
+        failures.into_iter().try_for_each(|(i, error)| self.abandon(&tasks[i].visit, error))
+    }
+
+    /// Drops what is left of a visit. Only its first failure counts.
+    fn abandon(&mut self, visit: &Visit<'a, R>, error: Error) -> Result<()> {
+        if visit.is_abandoned.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let is_replaced = error.kind() == ErrorKind::Conflict && is_replaced(&visit.found.object);
+        self.recover(&visit.target, error, is_replaced)
+    }
+
+    fn recover(&mut self, target: &Target<'a>, error: Error, is_replaced: bool) -> Result<()> {
+        target.forget();
+        if is_replaced && target.tries + 1 < MAX_TRIES {
+            self.to_open.push_front((target.object, target.tries + 1));
+            return Ok(());
+        }
+        self.reading.failed(target.object, error.at(&target.request.location))
+    }
+}
+
+impl Target<'_> {
+    fn forget(&self) {
+        self.request.cache.inspect(|cache| cache.forget(&self.request.location));
+    }
+}
+
+impl<R: Reading> Task<'_, R> {
+    fn decode(&self, reading: &R) -> Result<()> {
+        let Visit { target, found, pieces, is_abandoned } = &*self.visit;
+        if is_abandoned.load(Relaxed) {
+            return Ok(());
+        }
+        pieces[self.pieces.clone()].iter().try_for_each(|piece| {
+            let stored = match &self.bytes {
+                Some((start, bytes)) => Stored::within(bytes, *start, &piece.range),
+                None => Stored::Unread(&found.object, piece.range.clone()),
+            };
+            reading.decode(target.object, found, &piece.tag, stored)
+        })
+    }
+}
+
+fn plan<R: Reading>(reading: &R, object: usize, found: Found<R>) -> Planned<R> {
+    let failed = |error: Error, opened: &Object| {
+        let is_replaced = error.kind() == ErrorKind::Conflict && is_replaced(opened);
+        Planned::Failed(error, is_replaced)
+    };
+    let (found, is_kept) = match found {
+        Found::Absent => {
+            return reading
+                .plan(object, None)
+                .map_or_else(|e| Planned::Failed(e, false), |_| Planned::Done);
+        }
+        Found::Kept(found) => (found, true),
+        Found::Opened(opened, misses) => {
+            let index = || reading.index(object, &opened);
+            let reader = opened.remote().filter(|_| misses < MAX_MISSES);
+            match reader.map_or_else(|| Ok(index()), |reader| reader.offline(index)) {
+                Ok(Ok(index)) => (Arc::new(Indexed { object: opened, index }), false),
+                Ok(Err(error)) => return failed(error, &opened),
+                Err(range) => return Planned::Needs(opened, misses, range),
+            }
+        }
+    };
+    let pieces = reading.plan(object, Some(&found)).and_then(|pieces| {
+        pieces.iter().try_for_each(|piece| found.object.check(&piece.range)).map(|()| pieces)
+    });
+    match pieces {
+        Ok(pieces) => Planned::Pieces { found, pieces, is_kept },
+        Err(error) => failed(error, &found.object),
+    }
+}
+
+/// Merges across wider gaps if the requests would not all be in flight at once.
+fn merge_for_requests<T>(pieces: &mut [Piece<T>], window: u64) -> Vec<Span> {
+    let limits = Merging { nbytes: REMOTE.nbytes.min(window / 4), ..REMOTE };
+    let spans = merge(pieces, limits);
+    if spans.len() <= MAX_REQUESTS {
+        spans
+    } else {
+        merge(pieces, Merging { gap: 4 * REMOTE.gap, ..limits })
+    }
+}
+
+fn is_replaced(object: &Object) -> bool {
+    object.remote().is_some_and(|reader| reader.is_replaced())
+}
