@@ -343,3 +343,38 @@ impl fmt::Debug for Location {
         write!(f, "Location({self})")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlap_follows_links_and_whole_names() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("a")).unwrap();
+        std::os::unix::fs::symlink("a", folder.path().join("link")).unwrap();
+        let at = |key: &str| Location::local(folder.path().join(key)).unwrap();
+        for (other, overlaps) in [
+            ("link/new/x", true),
+            ("", true),
+            ("new/../link", true),
+            ("ab", false),
+            ("a/../b", false),
+        ] {
+            assert_eq!(at("a").overlaps(&at(other)).unwrap(), overlaps, "{other}");
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "remote")]
+    fn a_url_keeps_its_credentials_and_never_shows_them() {
+        let parse = |url: &Path| Location::parse(url, &StorageOptions::new()).unwrap();
+        let location = parse("HTTP://me:pw@127.0.0.1:1/r%2Fs/a%20b/?sig=s".as_ref()).join("c#%");
+        assert_eq!(location.to_string(), "http://127.0.0.1:1/r%2Fs/a b/c#%");
+        let (url, _) = location.to_parts();
+        assert_eq!(url, Path::new("http://me:pw@127.0.0.1:1/r%2Fs/a%20b/c%23%25?sig=s"));
+        assert_eq!(parse(&url).key(), location.key());
+        let root = location.split().unwrap().0.split().unwrap().0;
+        assert!(root.split().is_none());
+    }
+}

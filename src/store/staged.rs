@@ -37,7 +37,6 @@ pub(crate) struct Staged {
     sink: Option<Sink>,
     len: u64,
     /// Whether the caller starts afresh after a `Conflict`.
-    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     is_retried: bool,
 }
 

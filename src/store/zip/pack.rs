@@ -77,3 +77,53 @@ impl Write for Output<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Entry, Memory, StorageOptions};
+
+    fn packed(name: &str) -> (Location, Vec<u8>) {
+        let (folder, batch) = (Location::from(Memory::default()), Batch::new(false));
+        for (key, bytes) in [("a/empty", ""), ("a/b/c", "deep"), ("a.json", "{}")] {
+            folder.join(key).put(bytes.as_bytes(), &batch).unwrap();
+        }
+        let zip =
+            Location::parse(format!("memory://{name}/x.zip"), &StorageOptions::new()).unwrap();
+        folder.pack_zip(&zip, &batch).unwrap();
+        let bytes = read(&zip).unwrap().unwrap();
+        (zip, bytes)
+    }
+
+    fn read(location: &Location) -> Result<Option<Vec<u8>>> {
+        let whole = |object: crate::store::Object| Ok(object.read(0..object.len())?.to_vec());
+        location.open(Prefetch::Nothing)?.map(whole).transpose()
+    }
+
+    #[test]
+    fn a_packed_folder_lists_and_reads_as_it_did() {
+        let (zip, _) = packed("packed");
+        let entry = |name: &str, is_folder| Entry { name: name.into(), is_folder };
+        assert_eq!(zip.list().unwrap(), [entry("a", true), entry("a.json", false)]);
+        assert_eq!(zip.join("a").list().unwrap(), [entry("b", true), entry("empty", false)]);
+        let found = ["a/b/c", "a/empty", "a/b"].map(|key| read(&zip.join(key)).unwrap());
+        assert_eq!(found, [Some(b"deep".to_vec()), Some(Vec::new()), None]);
+        assert!(zip.join("a").overlaps(&zip).unwrap());
+    }
+
+    #[test]
+    fn damage_to_a_zip_file_never_gives_other_bytes() {
+        let (zip, bytes) = packed("damaged");
+        let file = Location::from(zip.place.clone());
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x81;
+            for damaged in [&flipped, &bytes[..at]] {
+                file.put(damaged, &Batch::new(false)).unwrap();
+                if let Ok(Some(found)) = read(&zip.join("a/b/c")) {
+                    assert_eq!(found, b"deep", "byte {at}");
+                }
+            }
+        }
+    }
+}
