@@ -194,17 +194,7 @@ impl Location {
     pub(crate) fn open(&self, prefetch: Prefetch) -> Result<Option<Object>> {
         match &self.place {
             #[cfg(feature = "remote")]
-            Place::Remote(_) => {
-                self.start_opening(prefetch).and_then(remote::wait).and_then(|found| {
-                    if let (Some(object), Prefetch::All(hint)) = (&found, prefetch)
-                        && let Some(reader) = object.remote()
-                        && object.len() <= hint.min(crate::Settings::current()?.memory as u64 / 4)
-                    {
-                        reader.hold_all(object.len())?;
-                    }
-                    Ok(found)
-                })
-            }
+            Place::Remote(_) => self.open_remote(prefetch),
             _ if let Some((zip, key)) = self.member_of_zip()? => zip.open(self, key, prefetch),
             Place::Local(path) => {
                 local::open(path).map(|file| file.map(|file| Object::in_file(self.clone(), file)))
@@ -214,6 +204,25 @@ impl Location {
                 .map(|found| found.map(|stored| Object::in_memory(self.clone(), stored))),
         }
         .at(self)
+    }
+
+    #[cfg(feature = "remote")]
+    fn open_remote(&self, prefetch: Prefetch) -> Result<Option<Object>> {
+        let open = || {
+            let found = remote::wait(self.start_opening(prefetch)?)?;
+            if let (Some(object), Prefetch::All(hint)) = (&found, prefetch)
+                && let Some(reader) = object.remote()
+                && object.len() <= hint.min(crate::Settings::current()?.memory as u64 / 4)
+            {
+                reader.hold_all(object.len())?;
+            }
+            Ok(found)
+        };
+        // The object was replaced between two requests, or its zip file since it was listed.
+        open().or_else(|error: Error| match error.kind() {
+            crate::ErrorKind::Conflict => open(),
+            _ => Err(error),
+        })
     }
 
     /// The one request that opens this remote object, which brings a part of a long hint.

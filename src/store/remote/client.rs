@@ -101,6 +101,9 @@ impl Client {
         let (store, multipart) = match config.service {
             Service::S3 => both(configured!(AmazonS3Builder, config, connector, retry, extra)),
             Service::Gcs => {
+                // With no token it would read gcloud's login, and fail if that is of a kind unknown to it.
+                let extra =
+                    extra.chain(config.is_anonymous().then_some(("bearer_token", "unused")));
                 both(configured!(GoogleCloudStorageBuilder, config, connector, retry, extra))
             }
             Service::Azure => {

@@ -225,9 +225,13 @@ impl Config {
         }
     }
 
-    fn has_identity(&self) -> bool {
+    /// Whether requests are to go unsigned.
+    pub fn is_anonymous(&self) -> bool {
         self.get("skip_signature").is_some_and(is_true)
-            || self.settings.keys().any(|name| is_identity(name))
+    }
+
+    fn has_identity(&self) -> bool {
+        self.is_anonymous() || self.settings.keys().any(|name| is_identity(name))
     }
 
     fn has_gcloud_login(&self) -> bool {

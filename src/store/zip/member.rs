@@ -78,8 +78,9 @@ impl Directory {
         // The directory does not say how long the local header's extra field is.
         let slack = key.len() as u64 + 256;
         Box::pin(async move {
-            let Some(member) = member else { return Ok(None) };
             let reader = file.remote().expect("the archive is remote").skip(0);
+            // A newer archive may have the member.
+            let Some(member) = member else { return reader.revalidate().await.map(|_| None) };
             let (header, len) = (member.header(&file)?, member.packed_len);
             let hinted = opening_nbytes(prefetch).min(len);
             let (head, tail) = match prefetch {
