@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use swath_codec::{Scratch, highway};
 
-use super::packed::{Packed, pack};
+use super::stream::{Packed, pack};
 use super::{Compression, MAX_CHUNK_NBYTES, block, transposed, varint};
 use crate::base::try_vec;
 use crate::store::Fetched;

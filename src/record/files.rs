@@ -106,12 +106,17 @@ impl Files {
     pub fn index(&self, file: usize, object: &Object, eager_chunks: u64) -> Result<Arc<Footer>> {
         let (version, kept) = (object.version(), lock(self.kept(file)).clone());
         let footer = match kept {
-            Some((kept, footer)) if version.is_some() && kept == version => return Ok(footer),
-            Some((_, footer)) if Footer::read(object, 0)?.fingerprint == footer.fingerprint => {
+            Some((kept, footer))
+                if (version.is_some() && kept == version)
+                    || Footer::read(object, 0)?.fingerprint == footer.fingerprint =>
+            {
                 footer
             }
             _ => Arc::new(Footer::read(object, eager_chunks)?),
         };
+        if footer.chunks <= eager_chunks {
+            footer.table(object)?;
+        }
         let first = &self.files[file].fingerprint;
         let seen = first.compare_exchange(0, footer.fingerprint, Relaxed, Relaxed).err();
         if seen.is_some_and(|seen| seen != footer.fingerprint) {
@@ -134,7 +139,12 @@ impl Files {
             if files.len() > 1 { EAGER_CHUNKS / files.len() as u64 } else { u64::MAX };
         let opening = Opening { all: self, files, eager_chunks, footers };
         engine::read(&opening, files.len(), Cost { work: files.len() * OPENING_WORK, memory: 0 })?;
-        Ok(opening.footers.iter().filter_map(|footer| lock(footer).take()).collect())
+        let footers: Vec<_> = opening.footers.iter().filter_map(|it| lock(it).take()).collect();
+        // Tables that are read as their files are opened anew are fetched together, not in turn.
+        for (&file, _) in files.iter().zip(&footers).filter(|(_, it)| it.loaded_table().is_none()) {
+            self.forget(file);
+        }
+        Ok(footers)
     }
 
     pub fn any_remote(&self) -> bool {
@@ -144,10 +154,15 @@ impl Files {
     /// Closes every file, and forgets what was known of it.
     pub fn close(&self) {
         for (number, file) in self.files.iter().enumerate() {
-            self.caches[file.cache].forget(&file.location);
+            self.forget(number);
             lock(self.kept(number)).take();
             file.fingerprint.store(0, Relaxed);
         }
+    }
+
+    fn forget(&self, file: usize) {
+        let File { location, cache, .. } = &self.files[file];
+        self.caches[*cache].forget(location);
     }
 
     fn kept(&self, file: usize) -> &Mutex<Option<Kept>> {
@@ -204,13 +219,22 @@ impl Reading for Opening<'_> {
 /// # Errors
 /// Those of the store. A missing folder has no files.
 pub fn files_below(folder: &Location) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    folder.walk(&mut |name, _| {
-        if !name.split('/').any(|part| part.starts_with('.')) {
-            names.push(name.to_owned());
+    Ok(sizes_below(folder)?.into_iter().map(|(name, _)| name).collect())
+}
+
+/// [`files_below`], each with its size.
+pub fn sizes_below(folder: &Location) -> Result<Vec<(String, u64)>> {
+    let mut files = Vec::new();
+    folder.walk(&mut |name, len| {
+        if !is_hidden(name) {
+            files.push((name.to_owned(), len));
         }
         Ok(())
     })?;
-    names.sort_unstable();
-    Ok(names)
+    files.sort_unstable();
+    Ok(files)
+}
+
+pub fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|part| part.starts_with('.') && !matches!(part, "." | ".."))
 }

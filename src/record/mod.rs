@@ -32,10 +32,15 @@ mod files;
 mod footer;
 mod inspect;
 mod options;
-mod packed;
+#[cfg(feature = "cli")]
+pub mod pack;
 mod reader;
 mod recover;
 mod sequence;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tfrecord;
 mod transposed;
 mod varint;
 mod writer;
@@ -49,6 +54,7 @@ pub use options::{Compression, ReaderOptions, WriterOptions};
 pub use reader::{Found, Part, Reader};
 pub use recover::{Loss, Recovery, Repaired, repair};
 pub use sequence::{ReadAhead, Records};
+pub use tfrecord::TfRecords;
 pub use writer::Writer;
 
 /// The most that the records of one chunk may add up to, and so the largest record.

@@ -12,7 +12,7 @@
 use swath_codec::Scratch;
 
 use super::chunk::Group;
-use super::packed::Packed;
+use super::stream::Packed;
 use super::{Compression, varint};
 use crate::base::try_vec;
 use crate::store::Fetched;

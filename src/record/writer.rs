@@ -300,3 +300,38 @@ impl Output {
         self.staged.commit()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Reader;
+    use crate::store::Memory;
+
+    #[test]
+    fn uneven_chunks_give_the_right_records() {
+        for sizes in [&[3, 3, 5][..], &[1, 4, 1, 1], &[2, 0, 1, 2], &[0, 2], &[2, 2, 1], &[1, 0, 2]]
+        {
+            let file = Location::from(Memory::default());
+            let mut writer = Writer::create(&file, WriterOptions::default()).unwrap();
+            let mut output = writer.take_conveyor().unwrap().finish().unwrap();
+            let mut records = Vec::new();
+            for &size in sizes {
+                let (first, mut bytes) = (records.len() as u8, Scratch::default());
+                let values: Vec<u8> = (first..first + size).collect();
+                let group = (size.into(), &vec![1; size.into()][..], &values[..]);
+                let header =
+                    chunk::encode(group, (crate::record::Compression::ZSTD, None), &mut bytes)
+                        .unwrap();
+                output.footer.add(output.position(), &header).unwrap();
+                output.put(&header, &bytes).unwrap();
+                records.extend(values.iter().map(|&value| vec![value]));
+            }
+            output.finish(&WriterOptions::default()).unwrap();
+
+            let reader = Reader::open(&file).unwrap();
+            let singly: Vec<_> = (0..reader.len()).map(|i| reader.get(i).unwrap()).collect();
+            assert_eq!(singly, records, "{sizes:?}");
+            assert_eq!(reader.iter().collect::<Result<Vec<_>>>().unwrap(), records, "{sizes:?}");
+        }
+    }
+}
