@@ -65,6 +65,14 @@ impl Error {
         Self::new(ErrorKind::Index, message)
     }
 
+    /// A store refused the caller, as a disk does with `EACCES`.
+    #[cfg(feature = "remote")]
+    pub(crate) fn denied(message: impl Display) -> Self {
+        let mut error = Self::new(ErrorKind::Io, message);
+        error.0.os_code = Some(libc::EACCES);
+        error
+    }
+
     /// Names the object concerned, unless a lower layer already has.
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.0.place.get_or_insert_with(|| place.to_string());

@@ -17,14 +17,18 @@ use futures_util::TryFutureExt;
 use super::merge::{Merging, Piece, Span, merge};
 use super::{Cost, Indexed, Reading, Request, Stored, budget, pool};
 use crate::base::{cancel, lock};
-use crate::store::remote::{InFlight, PART_NBYTES, Pending, opening_nbytes};
+use crate::store::remote::{
+    InFlight, PART_NBYTES, Pending, Permit, Transfer, opening_nbytes, permit,
+};
 use crate::store::{Object, Prefetch};
 use crate::{Error, ErrorKind, Result, Settings};
 
 const MAX_REQUESTS: usize = 256;
 const MIN_WINDOW: usize = 32 << 20;
 /// A request costs both ends about as much as `gap` bytes do, even when its latency is hidden.
-const REMOTE: Merging = Merging { gap: 128 << 10, nbytes: 4 << 20, work: usize::MAX };
+const REMOTE: Merging = Merging { gap: 128 << 10, nbytes: PART_NBYTES, work: usize::MAX };
+/// A long answer is taken in stretches of about this size, each decoded while it is in the cache.
+const STRETCH_NBYTES: u64 = 512 << 10;
 /// The work of one decoding task, and of each thread in a round.
 const TASK_WORK: usize = 256 << 10;
 const ROUND_WORK: usize = 4 << 20;
@@ -52,7 +56,9 @@ pub fn read<R: Reading>(reading: &R, objects: &[usize], cost: Cost) -> Result<()
         to_plan: Vec::new(),
         to_fetch: VecDeque::new(),
         in_flight: InFlight::default(),
+        to_resume: VecDeque::new(),
         to_decode: VecDeque::new(),
+        queued_work: 0,
     };
     while schedule.step()? {}
     Ok(())
@@ -69,9 +75,13 @@ struct Schedule<'a, R: Reading> {
     /// Each object with how often it has been tried.
     to_open: VecDeque<(usize, usize)>,
     to_plan: Vec<(Target<'a>, Found<R>, u64)>,
-    to_fetch: VecDeque<(Arc<Visit<'a, R>>, Span, Pending<Bytes>)>,
+    to_fetch: VecDeque<(Arc<Visit<'a, R>>, Span, Fetch)>,
     in_flight: InFlight<(Purpose<'a, R>, u64), Arrival>,
+    /// Answers whose next stretch waits in the kernel until decoding has caught up.
+    to_resume: VecDeque<(Arc<Visit<'a, R>>, Span, Stream)>,
     to_decode: VecDeque<Task<'a, R>>,
+    /// The sum of the tasks' shares.
+    queued_work: usize,
 }
 
 struct Target<'a> {
@@ -105,7 +115,16 @@ enum Purpose<'a, R: Reading> {
 enum Arrival {
     Object(Option<Object>),
     Bytes(Bytes),
+    /// The first of these pieces, with their bytes, and the means to get the others.
+    Stretch(Span, Bytes, Stream),
 }
+
+enum Fetch {
+    AtOnce(Pending<Bytes>),
+    InStretches(Transfer),
+}
+
+type Stream = (Transfer, Option<Permit>);
 
 /// Pieces that are ready to be decoded.
 struct Task<'a, R: Reading> {
@@ -153,14 +172,32 @@ impl<'a, R: Reading> Schedule<'a, R> {
 
     /// Pieces go before new objects, so that what is in hand is finished and let go.
     fn start_requests(&mut self) -> Result<()> {
+        while self.queued_work < 2 * self.round_work
+            && let Some((visit, span, stream)) = self.to_resume.pop_front()
+        {
+            self.in_window -= span.range.end - span.range.start;
+            if !visit.is_abandoned.load(Relaxed) {
+                self.start_stretch(visit, span, stream)?;
+            }
+        }
         while let Some((visit, span, _)) = self.to_fetch.front() {
             let nbytes = span.range.end - span.range.start;
             let is_wanted = !visit.is_abandoned.load(Relaxed);
             if is_wanted && !self.has_room(nbytes) {
                 return Ok(());
             }
-            if let Some((visit, span, request)) = self.to_fetch.pop_front().filter(|_| is_wanted) {
-                self.start(Purpose::Pieces(visit, span), nbytes, request.map_ok(Arrival::Bytes))?;
+            match self.to_fetch.pop_front().filter(|_| is_wanted) {
+                Some((visit, span, Fetch::AtOnce(request))) => {
+                    self.start(
+                        Purpose::Pieces(visit, span),
+                        nbytes,
+                        request.map_ok(Arrival::Bytes),
+                    )?;
+                }
+                Some((visit, span, Fetch::InStretches(transfer))) => {
+                    self.start_stretch(visit, span, (transfer, None))?;
+                }
+                None => {}
             }
         }
         while let Some(&(object, tries)) = self.to_open.front() {
@@ -191,7 +228,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
     }
 
     fn has_room(&self, nbytes: u64) -> bool {
-        self.in_flight.len() < MAX_REQUESTS
+        self.in_flight.len() + self.to_resume.len() < MAX_REQUESTS
             && (self.in_window == 0 || self.in_window + nbytes <= self.window)
     }
 
@@ -202,7 +239,30 @@ impl<'a, R: Reading> Schedule<'a, R> {
         request: impl Future<Output = Result<Arrival>> + Send + 'static,
     ) -> Result<()> {
         self.in_window += nbytes;
-        self.in_flight.start((purpose, nbytes), request)
+        self.in_flight.start((purpose, nbytes), async {
+            let _permit = permit().await;
+            request.await
+        })
+    }
+
+    /// Asks for the first stretch of `span`, which is all that is left of a transfer.
+    fn start_stretch(
+        &mut self,
+        visit: Arc<Visit<'a, R>>,
+        span: Span,
+        stream: Stream,
+    ) -> Result<()> {
+        let (stretch, nbytes) =
+            (first_stretch(&visit.pieces, &span), span.range.end - span.range.start);
+        self.in_window += nbytes;
+        self.in_flight.start((Purpose::Pieces(visit, span), nbytes), async move {
+            let (mut transfer, mut held) = stream;
+            if held.is_none() {
+                held = Some(permit().await);
+            }
+            let bytes = transfer.take(stretch.range.clone()).await?;
+            Ok(Arrival::Stretch(stretch, bytes, (transfer, held)))
+        })
     }
 
     fn receive(
@@ -222,6 +282,15 @@ impl<'a, R: Reading> Schedule<'a, R> {
             (Purpose::Index(target, opened, misses, start), Ok(Arrival::Bytes(bytes))) => {
                 opened.remote().inspect(|reader| reader.hold(start, bytes));
                 self.await_plan(target, opened, misses + 1);
+            }
+            (Purpose::Pieces(visit, span), Ok(Arrival::Stretch(stretch, bytes, stream))) => {
+                self.await_decoding(&visit, &stretch, Some(bytes));
+                let pieces = stretch.pieces.end..span.pieces.end;
+                if !pieces.is_empty() {
+                    let range = visit.pieces[pieces.start].range.start..span.range.end;
+                    self.in_window += range.end - range.start;
+                    self.to_resume.push_back((visit, Span { range, pieces }, stream));
+                }
             }
             (Purpose::Pieces(_, span), Ok(_)) if span.pieces.is_empty() => {}
             (Purpose::Pieces(visit, span), Ok(Arrival::Bytes(bytes))) => {
@@ -306,16 +375,24 @@ impl<'a, R: Reading> Schedule<'a, R> {
             // With no request, nothing would show that a writer has filled what was empty.
             if is_kept && far_spans.is_empty() {
                 let nothing = Span { range: 0..0, pieces: 0..0 };
-                self.to_fetch.push_back((visit.clone(), nothing, reader.revalidate()));
+                self.to_fetch.push_back((
+                    visit.clone(),
+                    nothing,
+                    Fetch::AtOnce(reader.revalidate()),
+                ));
             }
             for Span { range, pieces } in far_spans {
                 let span = Span { range, pieces: first_far + pieces.start..first_far + pieces.end };
                 if span.range.end - span.range.start > self.window {
                     self.await_decoding(&visit, &span, None);
-                } else {
-                    let request = reader.fetch(span.range.clone());
-                    self.to_fetch.push_back((visit.clone(), span, request));
+                    continue;
                 }
+                let fetch = if first_stretch(&visit.pieces, &span) == span {
+                    Fetch::AtOnce(reader.fetch(span.range.clone()))
+                } else {
+                    Fetch::InStretches(reader.transfer(span.range.end))
+                };
+                self.to_fetch.push_back((visit.clone(), span, fetch));
             }
         }
         if !is_kept {
@@ -334,6 +411,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
             if work >= TASK_WORK || is_last {
                 let frees = if is_last { nbytes } else { 0 };
                 self.in_window += frees;
+                self.queued_work += share_of(work);
                 self.to_decode.push_back(Task {
                     visit: visit.clone(),
                     pieces: mem::replace(&mut first, end)..end,
@@ -346,15 +424,15 @@ impl<'a, R: Reading> Schedule<'a, R> {
     }
 
     fn decode_round(&mut self) -> Result<()> {
-        // Each task counts as small at most, so that large ones too can run side by side.
         let (mut tasks, mut share, mut work) = (Vec::new(), 0, 0usize);
         while share < self.round_work
             && let Some(task) = self.to_decode.pop_front()
         {
-            share += task.work.min(ROUND_WORK / 4);
+            share += share_of(task.work);
             work = work.saturating_add(task.work);
             tasks.push(task);
         }
+        self.queued_work -= share;
         let (reading, failures) = (self.reading, Mutex::new(Vec::new()));
         pool::each(tasks.len(), Cost { work, memory: self.memory }, |i| {
             if let Err(error) = tasks[i].decode(reading) {
@@ -438,6 +516,23 @@ fn plan<R: Reading>(reading: &R, object: usize, found: Found<R>) -> Planned<R> {
         Ok(pieces) => Planned::Pieces { found, pieces, is_kept },
         Err(error) => failed(error, &found.object),
     }
+}
+
+/// How much of a round a task takes up. The cap lets large ones too run side by side.
+fn share_of(work: usize) -> usize {
+    work.min(ROUND_WORK / 4)
+}
+
+/// The first pieces of `span`, up to a place where none overlaps the next.
+fn first_stretch<T>(pieces: &[Piece<T>], span: &Span) -> Span {
+    let (start, mut end) = (span.range.start, span.range.start);
+    let is_member = |piece: &&Piece<T>| {
+        let belongs = end - start < STRETCH_NBYTES || piece.range.start < end;
+        end = if belongs { end.max(piece.range.end) } else { end };
+        belongs
+    };
+    let count = pieces[span.pieces.clone()].iter().take_while(is_member).count();
+    Span { range: start..end, pieces: span.pieces.start..span.pieces.start + count }
 }
 
 /// Merges across wider gaps if the requests would not all be in flight at once.

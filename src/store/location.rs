@@ -134,7 +134,7 @@ impl Location {
             }
             Place::Memory(memory, folder) => Place::Memory(memory.clone(), below(folder)),
             #[cfg(feature = "remote")]
-            Place::Remote(remote) => Place::Remote(remote.with_key(&below(remote.key()))),
+            Place::Remote(remote) => Place::Remote(remote.join(key)),
         };
         Self { place, archive: self.archive.clone() }
     }
@@ -282,6 +282,17 @@ impl Location {
             Place::Remote(remote) => remote.remove_all(),
         }
         .at(self)
+    }
+
+    /// Removes `members` of this folder, as [`remove`](Self::remove) would, in few requests.
+    pub(crate) fn remove_members(&self, members: &[Entry], batch: &Batch) -> Result<()> {
+        match &self.place {
+            #[cfg(feature = "remote")]
+            Place::Remote(remote) => {
+                self.check_writable().and_then(|()| remote.remove_members(members)).at(self)
+            }
+            _ => members.iter().try_for_each(|member| self.join(&member.name).remove(batch)),
+        }
     }
 
     /// Fails for a zip file and all inside it.

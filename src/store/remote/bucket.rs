@@ -146,17 +146,18 @@ impl Bucket {
             Ok(value) => return Ok(Ok(value)),
             Err(cause) => cause,
         };
+        use object_store::Error::{PermissionDenied, Unauthenticated};
+        if !matches!(cause, PermissionDenied { .. } | Unauthenticated { .. }) {
+            return Ok(Err(Failure { error: self.failed(&cause), cause }));
+        }
         let mut message = explain(&self.config, &cause);
-        if let Some(since) = client.anonymous_since
-            && let object_store::Error::PermissionDenied { .. }
-            | object_store::Error::Unauthenticated { .. } = cause
-        {
+        if let Some(since) = client.anonymous_since {
             message += "; no credentials were found, so none were sent";
             if since.elapsed() > ANONYMOUS_FOR {
                 self.shared().client.lock().await.take();
             }
         }
-        Ok(Err(Failure { cause, error: Error::new(ErrorKind::Io, message) }))
+        Ok(Err(Failure { cause, error: Error::denied(message) }))
     }
 
     pub fn failed(&self, cause: &object_store::Error) -> Error {

@@ -1,25 +1,20 @@
 //! One GET, and making sense of its answer.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, StatusCode};
 use object_store::client::{HttpError, HttpResponse};
 use object_store::{GetOptions, GetRange};
-use rustix::process::{Resource, getrlimit};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Remote;
 use super::transport::Exchange;
-use crate::base::process::PerProcess;
 use crate::{Error, ErrorKind, Result};
-
-const MAX_CONNECTIONS: u64 = 512;
 
 pub(super) enum Answer {
     Found(Box<Body>),
@@ -39,7 +34,9 @@ pub(super) struct Body {
     pub len: Option<u64>,
     frames: BoxStream<'static, Result<Bytes, HttpError>>,
     timeout: Duration,
-    _connection: SemaphorePermit<'static>,
+    /// How many bytes have arrived, and those of them that are not yet taken.
+    received: u64,
+    rest: Bytes,
 }
 
 /// What a server says to tell an object's versions apart.
@@ -55,7 +52,6 @@ pub(super) struct Tags {
 
 impl Remote {
     pub(super) async fn get(&self, range: Option<GetRange>, etag: Option<&str>) -> Result<Answer> {
-        let connection = connections().acquire().await.expect("it is never closed");
         let (path, exchange) = (&self.path()?, Exchange::default());
         let request = self.bucket.call(|client| {
             let options = GetOptions {
@@ -73,7 +69,7 @@ impl Remote {
         let (outcome, record) = (request.await?, exchange.take());
         let Err(failure) = outcome else {
             let answer = record.answer.expect("the transport hands over each successful GET");
-            let body = Body::new(answer, self.bucket.config.timeout, connection)?;
+            let body = Body::new(answer, self.bucket.config.timeout)?;
             return Ok(Answer::Found(Box::new(body)));
         };
         match record.status.map(|status| status.as_u16()) {
@@ -100,11 +96,7 @@ impl Remote {
 }
 
 impl Body {
-    fn new(
-        answer: HttpResponse,
-        timeout: Duration,
-        slot: SemaphorePermit<'static>,
-    ) -> Result<Self> {
+    fn new(answer: HttpResponse, timeout: Duration) -> Result<Self> {
         let (head, body) = answer.into_parts();
         let part = match head.status {
             StatusCode::OK => None,
@@ -119,7 +111,7 @@ impl Body {
             None => header(&head.headers, CONTENT_LENGTH.as_str()).and_then(|len| len.parse().ok()),
         };
         let (tags, frames) = (Tags::of(&head.headers), body.bytes_stream());
-        Ok(Self { tags, part, len, frames, timeout, _connection: slot })
+        Ok(Self { tags, part, len, frames, timeout, received: 0, rest: Bytes::new() })
     }
 
     /// The next bytes, or `None` at the end.
@@ -129,19 +121,22 @@ impl Body {
         frame.transpose().map_err(|_| broke_off())
     }
 
-    /// Skips `skip` bytes and returns the `len` after them.
-    pub async fn take(&mut self, mut skip: u64, len: usize) -> Result<Bytes> {
-        let reaches_end = self.len == Some(skip + len as u64);
+    /// `range` of the answer's bytes. Each range must lie after the last.
+    pub async fn take(&mut self, range: Range<u64>) -> Result<Bytes> {
+        let len = (range.end - range.start) as usize;
         let mut bytes = crate::base::try_vec(len)?;
         while bytes.len() < len {
-            let frame = self.frame().await?.ok_or_else(broke_off)?;
-            let skipped = skip.min(frame.len() as u64);
-            let rest = &frame[skipped as usize..];
-            bytes.extend_from_slice(&rest[..rest.len().min(len - bytes.len())]);
-            skip -= skipped;
+            if self.rest.is_empty() {
+                self.rest = self.frame().await?.ok_or_else(broke_off)?;
+                self.received += self.rest.len() as u64;
+            }
+            let at = self.received - self.rest.len() as u64;
+            let unwanted = range.start.saturating_sub(at).min(self.rest.len() as u64);
+            self.rest.advance(unwanted as usize);
+            bytes.extend_from_slice(&self.rest.split_to(self.rest.len().min(len - bytes.len())));
         }
         // Seeing the end also frees the connection for another request.
-        if reaches_end && self.frame().await?.is_some() {
+        if self.len == Some(range.end) && (!self.rest.is_empty() || self.frame().await?.is_some()) {
             return Err(failed("the server sent more than it announced"));
         }
         Ok(bytes.into())
@@ -165,15 +160,6 @@ impl Tags {
         matches!((&self.etag, &other.etag), (Some(ours), Some(theirs)) if ours != theirs)
             || matches!((&self.hint, &other.hint), (Some(ours), Some(theirs)) if ours != theirs)
     }
-}
-
-/// Each GET under way holds a descriptor, and those are the process's to count.
-fn connections() -> &'static Semaphore {
-    static CONNECTIONS: PerProcess<OnceLock<Semaphore>> = PerProcess::new();
-    CONNECTIONS.get(OnceLock::new).get_or_init(|| {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Semaphore::new((descriptors / 4).clamp(1, MAX_CONNECTIONS) as usize)
-    })
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -24,8 +24,8 @@ use crate::{Error, Result};
 use bucket::{Bucket, Failure};
 use config::Service;
 pub(crate) use reader::Reader;
-pub(crate) use revision::{PART_NBYTES, opening_nbytes};
-pub(crate) use runtime::{InFlight, Pending, Turns, idle, wait};
+pub(crate) use revision::{PART_NBYTES, Transfer, opening_nbytes};
+pub(crate) use runtime::{InFlight, Pending, Permit, Turns, idle, permit, wait};
 pub(crate) use upload::{UPLOAD_NBYTES, Upload};
 
 /// The most keys in one page of a listing, on every service.
@@ -70,6 +70,11 @@ impl Remote {
         Self { bucket: self.bucket.clone(), id: [&self.id[..DIGEST_LEN], key].concat() }
     }
 
+    pub(super) fn join(&self, key: &str) -> Self {
+        let slash = if self.key().is_empty() { "" } else { "/" };
+        Self { bucket: self.bucket.clone(), id: [&self.id, slash, key].concat() }
+    }
+
     pub(super) fn is_in_bucket_of(&self, other: &Self) -> bool {
         self.bucket.digest == other.bucket.digest
     }
@@ -106,6 +111,14 @@ impl Remote {
     pub(super) fn remove_all(&self) -> Result<()> {
         self.each_page(|page| self.delete(page.into_iter().map(|meta| meta.location).collect()))?;
         if self.key().is_empty() { Ok(()) } else { self.delete(vec![self.path()?]) }
+    }
+
+    /// Removes `members` of this folder: its objects in bulk, with no listing.
+    pub(super) fn remove_members(&self, members: &[Entry]) -> Result<()> {
+        let member = |entry: &Entry| self.join(&entry.name);
+        let objects = members.iter().filter(|entry| !entry.is_folder);
+        self.delete(objects.map(|entry| member(entry).path()).collect::<Result<_>>()?)?;
+        members.iter().filter(|entry| entry.is_folder).try_for_each(|it| member(it).remove_all())
     }
 
     fn delete(&self, paths: Vec<Path>) -> Result<()> {

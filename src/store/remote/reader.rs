@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::revision::{PART_NBYTES, Part, Revision};
+use super::revision::{PART_NBYTES, Part, Revision, Transfer};
 use super::{Pending, Remote, wait};
 use crate::base::{lock, try_vec};
 use crate::store::Prefetch;
@@ -128,6 +128,11 @@ impl Reader {
             Ok(joined.into())
         }
         .boxed()
+    }
+
+    /// One request for bytes up to `end`, which the caller has checked.
+    pub fn transfer(&self, end: u64) -> Transfer {
+        self.revision.transfer(self.start, end)
     }
 
     /// A request that fails with `Conflict` unless this version is still the current one.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -32,6 +33,16 @@ pub(super) struct Revision {
     pub download: Option<Download>,
     /// Whether a request has found another version since.
     pub is_replaced: AtomicBool,
+}
+
+/// One request for a range, whose bytes are taken a stretch at a time, as they arrive.
+pub(crate) struct Transfer {
+    revision: Arc<Revision>,
+    /// Where the object, as the reader numbers it, starts; and where the range ends in that.
+    origin: u64,
+    end: u64,
+    /// The answer, and where it starts.
+    answer: Option<(u64, Box<Body>)>,
 }
 
 pub(super) enum Download {
@@ -92,11 +103,9 @@ impl Revision {
         let (len, part, download) = match (body.part.clone(), body.len) {
             (Some((range, len)), _) => {
                 let nbytes = (range.end - range.start).min(asked);
-                (len, Some((range.start, body.take(0, nbytes as usize).await?)), None)
+                (len, Some((range.start, body.take(0..nbytes).await?)), None)
             }
-            (None, Some(len)) if len <= asked => {
-                (len, Some((0, body.take(0, len as usize).await?)), None)
-            }
+            (None, Some(len)) if len <= asked => (len, Some((0, body.take(0..len).await?)), None),
             (None, _) => {
                 let (len, download) = Download::receive(&mut body).await?;
                 (len, None, Some(download))
@@ -107,39 +116,62 @@ impl Revision {
     }
 
     /// The bytes of `range`, which is inside the object and not empty, in one request.
-    pub async fn get(&self, range: Range<u64>) -> Result<Bytes> {
-        if let Some(download) = &self.download {
-            return download.read(range);
+    pub async fn get(self: &Arc<Self>, range: Range<u64>) -> Result<Bytes> {
+        self.transfer(0, range.end).take(range).await
+    }
+
+    /// A transfer that may take bytes up to `end`, counting from `origin`.
+    pub fn transfer(self: &Arc<Self>, origin: u64, end: u64) -> Transfer {
+        Transfer { revision: self.clone(), origin, end, answer: None }
+    }
+
+    /// An answer that holds `range`, and where it starts.
+    async fn request(&self, range: Range<u64>) -> Result<(u64, Box<Body>)> {
+        let asked = Some(GetRange::Bounded(range.clone()));
+        let Answer::Found(body) = self.remote.get(asked, self.tags.etag.as_deref()).await? else {
+            return Err(self.replaced());
+        };
+        // Not every server obeys `If-Match`.
+        let whole = body.len.unwrap_or(self.len);
+        let (sent, len) = body.part.clone().unwrap_or((0..whole, whole));
+        if len != self.len || body.tags.differ(&self.tags) {
+            return Err(self.replaced());
         }
-        let mut tries = 0;
-        loop {
-            let asked = Some(GetRange::Bounded(range.clone()));
-            let Answer::Found(mut body) = self.remote.get(asked, self.tags.etag.as_deref()).await?
-            else {
-                return Err(self.replaced());
-            };
-            // Not every server obeys `If-Match`.
-            let whole = body.len.unwrap_or(self.len);
-            let (sent, len) = body.part.clone().unwrap_or((0..whole, whole));
-            if len != self.len || body.tags.differ(&self.tags) {
-                return Err(self.replaced());
-            }
-            if sent.start > range.start || sent.end < range.end {
-                return Err(failed(format!("asked for bytes {range:?}, the server sent {sent:?}")));
-            }
-            let taken =
-                body.take(range.start - sent.start, (range.end - range.start) as usize).await;
-            drop(body);
-            match taken {
-                Ok(bytes) => return Ok(bytes),
-                Err(error) => self.remote.pause_or_fail(&mut tries, error).await?,
-            }
+        if sent.start > range.start || sent.end < range.end {
+            return Err(failed(format!("asked for bytes {range:?}, the server sent {sent:?}")));
         }
+        Ok((sent.start, body))
     }
 
     fn replaced(&self) -> Error {
         self.is_replaced.store(true, Relaxed);
         Error::new(ErrorKind::Conflict, "the object was replaced while it was being read")
+    }
+}
+
+impl Transfer {
+    /// The bytes of `range`, which lies after those taken so far. The first call sends the request,
+    /// and an answer that breaks off is asked for again from here.
+    pub async fn take(&mut self, range: Range<u64>) -> Result<Bytes> {
+        let Self { revision, origin, end, answer } = self;
+        let range = *origin + range.start..*origin + range.end;
+        if let Some(download) = &revision.download {
+            return download.read(range);
+        }
+        let mut tries = 0;
+        loop {
+            let (start, body) = match answer {
+                Some(answer) => answer,
+                None => answer.insert(revision.request(range.start..*origin + *end).await?),
+            };
+            match body.take(range.start - *start..range.end - *start).await {
+                Ok(bytes) => return Ok(bytes),
+                Err(error) => {
+                    *answer = None;
+                    revision.remote.pause_or_fail(&mut tries, error).await?;
+                }
+            }
+        }
     }
 }
 

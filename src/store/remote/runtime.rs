@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use rustix::process::{Resource, getrlimit};
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 
 use crate::base::process::PerProcess;
@@ -21,6 +23,7 @@ use crate::{Error, ErrorKind, Result, Settings};
 /// How often a waiting thread looks for cancellation.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_THREADS: usize = 16;
+const MAX_CONNECTIONS: u64 = 512;
 
 /// A request that has not been sent yet.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
@@ -32,6 +35,19 @@ pub(crate) fn wait<T: Send + 'static>(
     let mut requests = InFlight::default();
     requests.start((), request)?;
     requests.next()?.1
+}
+
+/// The right to have a request under way, for those who start them by the hundred.
+pub(crate) type Permit = SemaphorePermit<'static>;
+
+/// Waits for a [`Permit`]. Each request holds a descriptor, and those are the process's to count.
+pub(crate) async fn permit() -> Permit {
+    static PERMITS: PerProcess<Semaphore> = PerProcess::new();
+    let permits = PERMITS.get(|| {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Semaphore::new((descriptors / 4).clamp(1, MAX_CONNECTIONS) as usize)
+    });
+    permits.acquire().await.expect("it is never closed")
 }
 
 /// Runs `tidy` even if the call is cancelled, and waits for it a few seconds at most.

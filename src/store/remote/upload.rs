@@ -1,6 +1,7 @@
 //! Writing a remote object: one PUT, conditional if it is an update, or a multipart upload.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -313,7 +314,7 @@ async fn holds(remote: Remote, payload: &PutPayload) -> Result<bool> {
     let Some((now, _)) = found.filter(|(now, _)| now.len == payload.content_length() as u64) else {
         return Ok(false);
     };
-    let mut at = 0;
+    let (now, mut at) = (Arc::new(now), 0);
     for part in payload.iter().filter(|part| !part.is_empty()) {
         match now.get(at..at + part.len() as u64).await {
             Ok(bytes) if bytes == part => at += part.len() as u64,
