@@ -1,0 +1,323 @@
+//! Cutting selections along a grid: which objects, which chunks, and which elements of each.
+//!
+//! Each factor is cut by itself, so planning costs the sum of the factors' lengths plus the
+//! objects touched, never the size of the grid. An object's parts are listed when it is reached.
+
+mod cuts;
+
+use std::ops::Range;
+
+use self::cuts::Cuts;
+use super::block::Block;
+use super::selection::Factor;
+use super::{Grid, Layout, PerAxis, Selection, checked_product};
+use crate::base::try_vec;
+use crate::{Error, Result};
+
+/// The most objects that one call may touch.
+const MAX_OBJECTS: usize = 1 << 28;
+
+/// Elements of an array, and their places in a buffer.
+pub(crate) struct Mapping<'a> {
+    pub selection: &'a Selection,
+    /// Of the selection's shape.
+    pub layout: Layout,
+}
+
+pub(crate) struct Plan<'a> {
+    grid: &'a Grid,
+    mappings: Vec<(Mapping<'a>, PerAxis<Cuts>)>,
+    /// Sorted by object, and then in the order of the mappings.
+    visits: Vec<Visit>,
+    /// Where each object's visits begin, and where the last end.
+    starts: Vec<usize>,
+    chunks_touched: usize,
+}
+
+/// The share of one mapping in one object.
+struct Visit {
+    object: PerAxis<u64>,
+    mapping: usize,
+    /// Picks one object's group of cuts from each factor; the last factor counts fastest.
+    choice: usize,
+}
+
+/// The share of one mapping in one chunk.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Part {
+    /// The chunk's number within its object.
+    pub chunk: usize,
+    mapping: usize,
+    /// Picks one cut from each factor; the last factor counts fastest.
+    choice: usize,
+}
+
+/// How much of a chunk a part is known to cover.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Coverage {
+    Some,
+    /// All that lies inside the array, in a chunk that reaches past the array's end.
+    ToTheEdge,
+    All,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new<'m: 'a>(
+        grid: &'a Grid,
+        mappings: impl IntoIterator<Item = Mapping<'m>>,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            grid,
+            mappings: Vec::new(),
+            visits: Vec::new(),
+            starts: Vec::new(),
+            chunks_touched: 0,
+        };
+        for mapping in
+            mappings.into_iter().filter(|mapping| !mapping.selection.shape().contains(&0))
+        {
+            plan.add(mapping)?;
+        }
+        if plan.mappings.len() > 1 {
+            plan.visits.sort_by(|a, b| a.object.cmp(&b.object));
+        }
+        let visits = &plan.visits;
+        plan.starts = (0..=visits.len())
+            .filter(|&i| i == 0 || i == visits.len() || visits[i].object != visits[i - 1].object)
+            .collect();
+        Ok(plan)
+    }
+
+    fn add(&mut self, mapping: Mapping<'a>) -> Result<()> {
+        let too_many = || {
+            Error::invalid(format!(
+                "the selection touches more than {MAX_OBJECTS} shards or chunk files; take it in parts"
+            ))
+        };
+        let factors = &mapping.selection.factors;
+        // Counted before anything is listed, so that a vast selection is refused at once.
+        checked_product(factors.iter().map(|factor| cuts::least_objects(factor, self.grid)))
+            .filter(|&count| count <= MAX_OBJECTS)
+            .ok_or_else(too_many)?;
+        let cuts = factors
+            .iter()
+            .map(|factor| Cuts::new(factor, self.grid))
+            .collect::<Result<PerAxis<_>>>()?;
+        let objects = checked_product(cuts.iter().map(|cuts| cuts.groups() as u64))
+            .filter(|&count| count <= MAX_OBJECTS)
+            .ok_or_else(too_many)?;
+        let chunks =
+            checked_product(cuts.iter().map(|cuts| cuts.len() as u64)).ok_or_else(too_many)?;
+        self.chunks_touched = self.chunks_touched.saturating_add(chunks);
+
+        if self.visits.is_empty() {
+            self.visits = try_vec(objects)?;
+        }
+        for choice in 0..objects {
+            let mut object = PerAxis::from_elem(0, self.grid.axes.len());
+            for ((factor, cuts), group) in
+                factors.iter().zip(&cuts).zip(digits(choice, cuts.iter().map(Cuts::groups)))
+            {
+                cuts.each_axis(factor, cuts.group(group).start, |axis, at| {
+                    object[axis] = self.grid.axes[axis].object_at(at)
+                });
+            }
+            self.visits.push(Visit { object, mapping: self.mappings.len(), choice });
+        }
+        self.mappings.push((mapping, cuts));
+        Ok(())
+    }
+
+    /// How many objects are touched.
+    pub fn len(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// How many parts there are in all.
+    pub fn chunks_touched(&self) -> usize {
+        self.chunks_touched
+    }
+
+    /// The grid coordinates of the `i`th object touched.
+    pub fn object(&self, i: usize) -> &[u64] {
+        &self.visits[self.starts[i]].object
+    }
+
+    /// The most chunks that one mapping touches in the `i`th object.
+    pub fn chunks_in(&self, i: usize) -> usize {
+        self.visits_to(i)
+            .map(|(_, groups)| groups.iter().map(Range::len).product())
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// The parts in the `i`th object, sorted by chunk and then in the order of the mappings.
+    pub fn parts(&self, i: usize) -> Vec<Part> {
+        let strides = self.grid.numbering_strides(self.object(i));
+        let mut parts = Vec::new();
+        for (mapping, groups) in self.visits_to(i) {
+            let (Mapping { selection, .. }, all_cuts) = &self.mappings[mapping];
+            let first = parts.len();
+            parts.push(Part { chunk: 0, mapping, choice: 0 });
+            // Each factor multiplies the parts so far by its cuts, in place and from the back.
+            for ((factor, cuts), group) in selection.factors.iter().zip(all_cuts).zip(groups) {
+                let number = |cut| {
+                    let mut number = 0;
+                    cuts.each_axis(factor, cut, |axis, at| {
+                        number += self.grid.locate(axis, at).chunk * strides[axis]
+                    });
+                    (cut, number as usize)
+                };
+                let numbers: PerAxis<(usize, usize)> = group.map(number).collect();
+                let count = parts.len() - first;
+                parts.resize(first + count * numbers.len(), parts[first]);
+                for old in (0..count).rev() {
+                    let Part { chunk, choice, .. } = parts[first + old];
+                    for (slot, (cut, number)) in
+                        parts[first + old * numbers.len()..].iter_mut().zip(&numbers)
+                    {
+                        *slot = Part {
+                            chunk: chunk + number,
+                            mapping,
+                            choice: choice * cuts.len() + cut,
+                        };
+                    }
+                }
+            }
+        }
+        parts.sort_by_key(|part| part.chunk);
+        parts
+    }
+
+    /// The copy between the buffer and a chunk that has these strides.
+    pub fn block(&self, part: &Part, chunk_strides: &[isize]) -> Block {
+        let cuts = self.cuts_of(part).into_iter().map(|cut| cut..cut + 1);
+        self.block_over(part.mapping, cuts, Some(chunk_strides))
+    }
+
+    /// The places in the buffer of all that is selected from the `i`th object.
+    pub fn blocks_in(&self, i: usize) -> impl Iterator<Item = Block> {
+        self.visits_to(i)
+            .map(move |(mapping, groups)| self.block_over(mapping, groups.into_iter(), None))
+    }
+
+    /// How much of its chunk `part` covers, in an array of `shape`.
+    pub fn coverage(&self, part: &Part, shape: &[u64]) -> Coverage {
+        let (mapping, all_cuts) = &self.mappings[part.mapping];
+        if mapping.selection.field.is_some() {
+            return Coverage::Some;
+        }
+        let along = |((factor, cuts), cut): ((&Factor, &Cuts), usize)| {
+            let (mut whole, mut inside) = (1, 1);
+            cuts.each_axis(factor, cut, |axis, at| {
+                let elements = self.grid.locate(axis, at).elements;
+                whole *= elements.end - elements.start;
+                inside *= elements.end.min(shape[axis]).saturating_sub(elements.start);
+            });
+            match cuts.distinct(factor, cut, inside) {
+                count if count == whole => Coverage::All,
+                count if count == inside => Coverage::ToTheEdge,
+                _ => Coverage::Some,
+            }
+        };
+        mapping
+            .selection
+            .factors
+            .iter()
+            .zip(all_cuts)
+            .zip(self.cuts_of(part))
+            .map(along)
+            .min()
+            .unwrap_or(Coverage::All)
+    }
+
+    fn cuts_of(&self, part: &Part) -> PerAxis<usize> {
+        digits(part.choice, self.mappings[part.mapping].1.iter().map(Cuts::len))
+    }
+
+    /// Each mapping that touches the `i`th object, with each factor's cuts there.
+    fn visits_to(&self, i: usize) -> impl Iterator<Item = (usize, PerAxis<Range<usize>>)> {
+        self.visits[self.starts[i]..self.starts[i + 1]].iter().map(|visit| {
+            let cuts = &self.mappings[visit.mapping].1;
+            let groups = digits(visit.choice, cuts.iter().map(Cuts::groups));
+            (
+                visit.mapping,
+                cuts.iter().zip(groups).map(|(cuts, group)| cuts.group(group)).collect(),
+            )
+        })
+    }
+
+    fn block_over(
+        &self,
+        mapping: usize,
+        chosen: impl Iterator<Item = Range<usize>>,
+        chunk_strides: Option<&[isize]>,
+    ) -> Block {
+        let (Mapping { selection, layout }, all_cuts) = &self.mappings[mapping];
+        let mut block = Block::item(layout.origin, layout.item_size);
+        block.first.0 = selection.field.as_ref().map_or(0, |field| field.start as isize);
+        let stride = |axis: usize| chunk_strides.map_or(0, |strides| strides[axis]);
+        for ((factor, cuts), chosen) in selection.factors.iter().zip(all_cuts).zip(chosen) {
+            let members = cuts.members(chosen.clone());
+            // Where the chunk begins, in the units of `in_chunk` below. Only differences matter, so both wrap.
+            let mut corner = 0isize;
+            let scaled = |axis: usize, at: u64| (at as isize).wrapping_mul(stride(axis));
+            cuts.each_axis(factor, chosen.start, |axis, at| {
+                corner =
+                    corner.wrapping_add(scaled(axis, self.grid.locate(axis, at).elements.start))
+            });
+            match factor {
+                Factor::Run { run, dim } => {
+                    let in_buffer = dim.map_or(0, |dim| layout.strides[dim]);
+                    let first = (
+                        scaled(run.axis, run.at(members.start)).wrapping_sub(corner),
+                        members.start as isize * in_buffer,
+                    );
+                    block.repeat(
+                        first,
+                        members.len(),
+                        (stride(run.axis).wrapping_mul(run.step as isize), in_buffer),
+                    );
+                }
+                Factor::Points { points, dims } => {
+                    let in_chunk = |point: usize| {
+                        points.axes.iter().fold(corner.wrapping_neg(), |sum, (axis, at)| {
+                            sum.wrapping_add(scaled(*axis, at[point]))
+                        })
+                    };
+                    let in_buffer = |point: usize| match dims[..] {
+                        [dim] => point as isize * layout.strides[dim],
+                        _ => {
+                            let place =
+                                digits(point, dims.iter().map(|&dim| selection.shape()[dim]));
+                            place
+                                .iter()
+                                .zip(dims)
+                                .map(|(&at, &dim)| at as isize * layout.strides[dim])
+                                .sum()
+                        }
+                    };
+                    let finest =
+                        points.axes.iter().map(|(axis, _)| stride(*axis)).min().unwrap_or(0);
+                    block.repeat_at(
+                        cuts.points(members)
+                            .iter()
+                            .map(|&point| (in_chunk(point), in_buffer(point))),
+                        finest,
+                    );
+                }
+            }
+        }
+        block.simplified()
+    }
+}
+
+/// The digits of `number` in a mixed radix, most significant first.
+fn digits(mut number: usize, radices: impl Iterator<Item = usize>) -> PerAxis<usize> {
+    let mut digits: PerAxis<usize> = radices.collect();
+    for digit in digits.iter_mut().rev() {
+        (*digit, number) =
+            if *digit == 1 { (0, number) } else { (number % *digit, number / *digit) };
+    }
+    digits
+}
