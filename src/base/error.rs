@@ -79,6 +79,12 @@ impl Error {
         self
     }
 
+    /// Forgets the object named, so that a higher layer can name the one that the user knows.
+    pub(crate) fn unplaced(mut self) -> Self {
+        self.0.place = None;
+        self
+    }
+
     /// Names the part of the object concerned, such as an inner chunk.
     pub(crate) fn within(mut self, part: impl Display) -> Self {
         self.0.message = format!("{part}: {}", self.0.message);

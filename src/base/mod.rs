@@ -2,6 +2,7 @@
 
 pub mod cancel;
 pub mod error;
+pub mod pages;
 pub mod process;
 pub mod settings;
 

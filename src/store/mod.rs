@@ -5,6 +5,7 @@
 //! or not at all.
 
 mod local;
+mod locate;
 mod location;
 mod memory;
 mod object;
@@ -15,6 +16,8 @@ mod staged;
 mod staging_file;
 mod zip;
 
+pub(crate) use local::Stamp;
+pub use locate::Locate;
 pub(crate) use location::{Entry, check_key};
 pub use location::{Location, StorageOptions};
 pub use memory::{Memory, Operation};

@@ -107,6 +107,14 @@ impl Staged {
         self.len
     }
 
+    /// Whether other writers wait for this one, so that [`previous`](Self::previous) is cheap and sure.
+    pub fn holds_lock(&mut self) -> Result<bool> {
+        if self.location.is_remote() {
+            return Ok(false);
+        }
+        self.with_sink(|sink| Ok(!matches!(sink, Sink::File(file) if file.require_lock().is_err())))
+    }
+
     /// The version that this one will replace. No other writer's change can come between the two:
     /// it waits for the lock, or else this one's commit fails with `Conflict`.
     pub fn previous(&mut self, prefetch: Prefetch) -> Result<Option<Object>> {

@@ -1,0 +1,24 @@
+//! Hints to the kernel about memory.
+
+/// Asks for huge pages under a large buffer that is yet to be written. Faulting it in 4 KiB at a
+/// time can cost more than decoding into it.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "madvise takes a pointer")]
+pub fn prefer_huge(buffer: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = buffer.as_ptr().align_offset(HUGE_PAGE);
+    let nbytes = buffer.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if nbytes > 0 {
+        // SAFETY: the pages lie inside the buffer, and this advice changes none of their contents.
+        let _ = unsafe {
+            rustix::mm::madvise(
+                buffer[skipped..].as_mut_ptr().cast(),
+                nbytes,
+                rustix::mm::Advice::LinuxHugepage,
+            )
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn prefer_huge(_: &mut [u8]) {}

@@ -1,0 +1,374 @@
+//! Reading selections: each chunk is fetched and decoded once, and no further than they need.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+use swath_codec::Scratch;
+
+use super::chain::Sink;
+use super::shard::ChunkIndex;
+use super::strings::{Handle, Heap};
+use super::{ChunkLayout, Chunks, Strings};
+use crate::Result;
+use crate::base::lock;
+use crate::engine::{self, Cost, Indexed, Piece, Reading, Request, Stored, pool};
+use crate::layout::{Block, Layout, Mapping, Part, Plan, Target};
+use crate::store::{Object, Prefetch};
+use crate::zarr::DataType;
+
+/// Uncompressed chunks up to this size are read whole, which lets neighbours share a read.
+const SMALL_CHUNK_NBYTES: usize = 16 << 10;
+/// Larger ones are read in slabs of at most this size, which stay in the cache and spread over threads.
+const SLAB_NBYTES: usize = 512 << 10;
+/// Unwanted bytes that cost less to read than to skip, and the same for decoding.
+const READ_GAP: usize = 4 << 10;
+const DECODE_GAP: usize = 16 << 10;
+/// Opening a file takes about as long as decoding this much.
+const OPEN_WORK: usize = 8 << 10;
+/// Copying is about this many times as fast as decoding.
+const COPY_SPEED: usize = 4;
+
+/// The buffer that a read fills.
+pub(crate) struct Output<'a> {
+    target: Target<'a>,
+    /// Whether it holds zeros, which then need not be written.
+    is_zeroed: bool,
+    /// For elements of varying length: their bytes, and the fill value's handle.
+    strings: Option<(Heap, Handle)>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        Self { target: Target::new(buffer), is_zeroed: false, strings: None }
+    }
+
+    pub fn zeroed(self, is_zeroed: bool) -> Self {
+        Self { is_zeroed, ..self }
+    }
+
+    /// Writes `item` to every element of a block that no read is under way in.
+    pub fn fill(&self, block: &Block, item: &[u8]) {
+        self.target.scatter(block, item);
+    }
+}
+
+/// What a read came across.
+pub(crate) struct Found {
+    /// The keys of the objects that do not exist.
+    pub missing: Vec<String>,
+    /// Whether any object was not one that an earlier read had open.
+    pub anything_new: bool,
+}
+
+impl Chunks<'_> {
+    /// Fills the places that `mappings` name, which must not overlap.
+    pub fn read<'m>(
+        &self,
+        mappings: impl IntoIterator<Item = Mapping<'m>>,
+        output: &Output<'_>,
+    ) -> Result<Found> {
+        let encoding = self.encoding;
+        let plan = Plan::new(&encoding.grid, mappings)?;
+        let fill = output
+            .strings
+            .as_ref()
+            .map_or(&encoding.fill[..], |(_, handle)| bytemuck::bytes_of(handle));
+        let reader = Reader {
+            chunks: *self,
+            plan: &plan,
+            output,
+            fill,
+            missing: Mutex::default(),
+            opened_any: AtomicBool::new(false),
+        };
+
+        let chunk_nbytes = encoding.chunk_nbytes();
+        let (work, memory) = match reader.reads_slabs(chunk_nbytes) {
+            true => {
+                (output.target.len() / COPY_SPEED + plan.chunks_touched() * READ_GAP, SLAB_NBYTES)
+            }
+            false => (plan.chunks_touched().saturating_mul(chunk_nbytes), 2 * chunk_nbytes),
+        };
+        engine::read(
+            &reader,
+            plan.len(),
+            Cost { work: work.saturating_add(plan.len() * OPEN_WORK), memory },
+        )?;
+        let missing: Vec<String> = lock(&reader.missing)
+            .iter()
+            .map(|&object| self.keys.key(plan.object(object)))
+            .collect();
+        Ok(Found { anything_new: reader.opened_any.into_inner() || !missing.is_empty(), missing })
+    }
+
+    /// Reads elements of varying length into a result of `shape`, whose layout `map` is given.
+    /// Places that it leaves out hold the fill value.
+    pub fn read_strings<'m, M: IntoIterator<Item = Mapping<'m>>>(
+        &self,
+        shape: &[usize],
+        map: impl FnOnce(Layout) -> M,
+    ) -> Result<(Strings, Found)> {
+        let layout = Layout::c_order(shape, size_of::<Handle>())?;
+        let (heap, fill) = Heap::new(&self.encoding.fill);
+        let count = layout.extent().len() / size_of::<Handle>();
+        let mut handles = crate::base::try_vec(count)?;
+        handles.resize(count, fill);
+        let output = Output {
+            strings: Some((heap, fill)),
+            ..Output::new(bytemuck::cast_slice_mut(&mut handles))
+        };
+        let found = self.read(map(layout), &output)?;
+        let arenas = output.strings.map(|(heap, _)| heap.into_arenas()).unwrap_or_default();
+        Ok((Strings { handles, arenas }, found))
+    }
+}
+
+struct Reader<'a> {
+    chunks: Chunks<'a>,
+    plan: &'a Plan<'a>,
+    output: &'a Output<'a>,
+    /// One element, as the output holds it.
+    fill: &'a [u8],
+    missing: Mutex<Vec<usize>>,
+    opened_any: AtomicBool,
+}
+
+enum Wanted {
+    /// A whole stored chunk, for these parts of it.
+    Chunk(SmallVec<[Part; 1]>),
+    /// The bytes that this block spans, of an uncompressed chunk.
+    Slab(Box<Block>),
+}
+
+impl Reading for Reader<'_> {
+    type Index = ChunkIndex;
+    type Tag = Wanted;
+
+    fn request(&self, object: usize) -> Request<'_> {
+        let Chunks { encoding, indexes, decoded, .. } = self.chunks;
+        let location = self.chunks.locate(self.plan.object(object));
+        let prefetch =
+            if location.as_path().is_some() { Prefetch::Nothing } else { self.prefetch(object) };
+        Request {
+            location,
+            prefetch,
+            cache: indexes.filter(|_| encoding.index.is_some() || decoded.is_some()),
+        }
+    }
+
+    fn index(&self, object: usize, opened: &Object) -> Result<ChunkIndex> {
+        self.opened_any.store(true, Relaxed);
+        ChunkIndex::read(self.chunks.encoding, self.plan.object(object), opened)
+    }
+
+    fn plan(
+        &self,
+        object: usize,
+        found: Option<&Indexed<ChunkIndex>>,
+    ) -> Result<Vec<Piece<Wanted>>> {
+        let Some(Indexed { object: stored, index }) = found else {
+            lock(&self.missing).push(object);
+            return self.fill(self.plan.blocks_in(object)).map(|()| Vec::new());
+        };
+        let (encoding, layout, parts) =
+            (self.chunks.encoding, self.layout(object), self.plan.parts(object));
+        let work = layout.count * self.fill.len();
+        let (mut pieces, mut absent, mut cached) =
+            (Vec::with_capacity(parts.len()), Vec::new(), Vec::new());
+        for parts in parts.chunk_by(|a, b| a.chunk == b.chunk) {
+            let chunk = parts[0].chunk;
+            let Some(range) = index
+                .locate(chunk)
+                .map_err(|error| encoding.in_chunk(error, self.plan.object(object), chunk))?
+            else {
+                absent.extend(parts);
+                continue;
+            };
+            if let Some(plain) = self.chunks.decoded.and_then(|cache| cache.get(stored, chunk)) {
+                cached.push((plain, parts));
+            } else if self.reads_slabs(work) {
+                self.push_slabs(parts, &layout, range.start, &mut pieces);
+            } else {
+                pieces.push(Piece { range, work, tag: Wanted::Chunk(parts.into()) });
+            }
+        }
+        let no_strides = vec![0; if absent.is_empty() { 0 } else { layout.shape.len() }];
+        self.fill(absent.into_iter().map(|part| self.plan.block(part, &no_strides)))?;
+        if !cached.is_empty() {
+            let cost = Cost {
+                work: (cached.len() * work).min(self.output.target.len()) / COPY_SPEED,
+                memory: 0,
+            };
+            pool::each(cached.len(), cost, |i| {
+                self.deliver(&cached[i].0, &layout, &self.blocks(cached[i].1, &layout))
+            })?;
+        }
+        Ok(pieces)
+    }
+
+    fn decode(
+        &self,
+        object: usize,
+        found: &Indexed<ChunkIndex>,
+        wanted: &Wanted,
+        stored: Stored<'_>,
+    ) -> Result<()> {
+        match wanted {
+            Wanted::Slab(block) => self.read_slab(block, &stored),
+            Wanted::Chunk(parts) => {
+                self.decode_chunk(object, &found.object, parts, &stored.bytes()?).map_err(|error| {
+                    self.chunks.encoding.in_chunk(error, self.plan.object(object), parts[0].chunk)
+                })
+            }
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn layout(&self, object: usize) -> ChunkLayout {
+        self.chunks.encoding.layout(self.plan.object(object), self.fill.len())
+    }
+
+    fn blocks(&self, parts: &[Part], layout: &ChunkLayout) -> SmallVec<[Block; 1]> {
+        parts.iter().map(|part| self.plan.block(part, &layout.strides)).collect()
+    }
+
+    fn reads_slabs(&self, chunk_nbytes: usize) -> bool {
+        self.chunks.encoding.chain.is_raw()
+            && chunk_nbytes > SMALL_CHUNK_NBYTES
+            && self.chunks.decoded.is_none()
+    }
+
+    /// All of an object if most of it is wanted or it is small, which saves a round trip.
+    fn prefetch(&self, object: usize) -> Prefetch {
+        let (encoding, at) = (self.chunks.encoding, self.plan.object(object));
+        let chunks = encoding.grid.chunks_within(at, self.chunks.shape) as usize;
+        let nbytes = chunks.saturating_mul(encoding.chunk_nbytes());
+        let wanted = match self.reads_slabs(encoding.chunk_nbytes()) && nbytes > 4 * SLAB_NBYTES {
+            true => self.plan.blocks_in(object).map(|block| block.nbytes()).sum(),
+            false => self.plan.chunks_in(object).saturating_mul(encoding.chunk_nbytes()),
+        };
+        if wanted >= nbytes / 4 * 3 || nbytes <= SLAB_NBYTES {
+            Prefetch::All(nbytes as u64)
+        } else {
+            encoding.index_prefetch(at)
+        }
+    }
+
+    fn fill(&self, blocks: impl Iterator<Item = Block>) -> Result<()> {
+        // A remote object that is replaced mid-read may have left values that must now be cleared.
+        if self.output.is_zeroed
+            && !self.chunks.location.is_remote()
+            && self.fill.iter().all(|&byte| byte == 0)
+        {
+            return Ok(());
+        }
+        let mut slabs = Vec::new();
+        blocks.for_each(|block| block.split(SLAB_NBYTES, Block::nbytes, &mut slabs));
+        if slabs.is_empty() {
+            return Ok(());
+        }
+        let work = slabs.iter().map(Block::nbytes).sum::<usize>() / COPY_SPEED;
+        pool::each(slabs.len(), Cost { work, memory: 0 }, |i| {
+            self.output.target.scatter(&slabs[i], self.fill);
+            Ok(())
+        })
+    }
+
+    fn push_slabs(
+        &self,
+        parts: &[Part],
+        layout: &ChunkLayout,
+        chunk_start: u64,
+        pieces: &mut Vec<Piece<Wanted>>,
+    ) {
+        let mut slabs = Vec::new();
+        self.blocks(parts, layout)
+            .into_iter()
+            .for_each(|block| block.split(SLAB_NBYTES, |block| block.in_chunk().len(), &mut slabs));
+        pieces.extend(slabs.into_iter().map(|mut block| {
+            let span = block.in_chunk();
+            block.rebase(span.start);
+            let work = (block.nbytes() + span.len()) / (2 * COPY_SPEED);
+            Piece {
+                range: chunk_start + span.start as u64..chunk_start + span.end as u64,
+                work,
+                tag: Wanted::Slab(block.into()),
+            }
+        }));
+    }
+
+    fn read_slab(&self, block: &Block, stored: &Stored<'_>) -> Result<()> {
+        if block.as_run().is_some() {
+            return self.output.target.with_run(block, |out| stored.read_into(0, out));
+        }
+        if let Stored::Fetched(bytes) = stored {
+            self.output.target.scatter(block, bytes);
+            return Ok(());
+        }
+        let mut slab = Scratch::new(block.in_chunk().end)?;
+        spans(std::slice::from_ref(block), READ_GAP)
+            .into_iter()
+            .try_for_each(|span| stored.read_into(span.start, &mut slab[span]))?;
+        self.output.target.scatter(block, &slab);
+        Ok(())
+    }
+
+    fn decode_chunk(
+        &self,
+        object: usize,
+        source: &Object,
+        parts: &[Part],
+        stored: &[u8],
+    ) -> Result<()> {
+        let (chain, layout) = (&self.chunks.encoding.chain, self.layout(object));
+        let (blocks, nbytes) = (self.blocks(parts, &layout), layout.count * self.fill.len());
+        let may_skip = self.output.strings.is_none() && self.chunks.decoded.is_none();
+        if let ([block], true) = (&blocks[..], may_skip)
+            && block.as_run().is_some_and(|(run, _)| run.len() == nbytes)
+        {
+            return self
+                .output
+                .target
+                .with_run(block, |out| chain.decode(stored, &layout.shape, None, Sink::Into(out)));
+        }
+        let need = (may_skip && nbytes > DECODE_GAP)
+            .then(|| spans(&blocks, DECODE_GAP))
+            .filter(|need| need[0] != (0..nbytes));
+        let mut deliver = |plain: &[u8]| {
+            self.chunks.decoded.inspect(|cache| cache.insert(source, parts[0].chunk, plain));
+            self.deliver(plain, &layout, &blocks)
+        };
+        chain.decode(stored, &layout.shape, need.as_deref(), Sink::With(&mut deliver))
+    }
+
+    fn deliver(&self, plain: &[u8], layout: &ChunkLayout, blocks: &[Block]) -> Result<()> {
+        let is_text = self.chunks.encoding.data_type == DataType::String;
+        let handles = self
+            .output
+            .strings
+            .as_ref()
+            .map(|(heap, _)| heap.adopt(plain, layout.count, blocks, is_text))
+            .transpose()?;
+        let items = handles.as_deref().map_or(plain, bytemuck::cast_slice);
+        blocks.iter().for_each(|block| self.output.target.scatter(block, items));
+        Ok(())
+    }
+}
+
+/// The sorted, separate ranges of a chunk that hold `blocks`, bridging any gap up to `gap`.
+fn spans(blocks: &[Block], gap: usize) -> SmallVec<[Range<usize>; 8]> {
+    let mut spans = SmallVec::<[Range<usize>; 8]>::new();
+    blocks.iter().for_each(|block| block.push_spans(gap, &mut spans));
+    spans.sort_unstable_by_key(|span| span.start);
+    spans.dedup_by(|next, kept| {
+        let is_near = next.start <= kept.end + gap;
+        if is_near {
+            kept.end = kept.end.max(next.end);
+        }
+        is_near
+    });
+    spans
+}

@@ -1,0 +1,327 @@
+//! Groups: folders of named arrays and groups.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::consolidated::{self, Members, Snapshot};
+use super::document::{self, Document, Loaded, NAMES};
+use super::json::Object;
+use super::node::{self, Access};
+use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values, create};
+use crate::base::lock;
+use crate::engine::{Cost, pool};
+use crate::store::{Locate, Location, check_key};
+use crate::{Error, ErrorKind, Result};
+
+/// Links can make a local hierarchy endless.
+const MAX_DEPTH: usize = 256;
+
+/// A folder of named arrays and groups.
+///
+/// A path is relative, with `/` between names. One that could lead outside the group is refused
+/// as [`Invalid`](ErrorKind::Invalid).
+///
+/// ```
+/// use swath::zarr::{ArrayOptions, Format, Group};
+///
+/// let root = Group::create("memory://example", Format::V3)?;
+/// root.create_array("obs/temperature", &ArrayOptions::of::<f32>(&[365, 90]), None, false)?;
+/// let paths: Vec<String> = root.members(usize::MAX)?.into_iter().map(|(path, _)| path).collect();
+/// assert_eq!(paths, ["obs", "obs/temperature"]);
+/// # Ok::<(), swath::Error>(())
+/// ```
+pub struct Group {
+    location: Location,
+    access: Access,
+    document: ArcSwap<Document>,
+    /// The consolidated metadata that covers this group, and what this group's paths begin with in it.
+    snapshot: Option<(Arc<Snapshot>, String)>,
+}
+
+impl Group {
+    /// Opens a group to read. [`OpenOptions`] has the other ways, and the errors.
+    pub fn open(location: impl Locate) -> Result<Self> {
+        OpenOptions::default().open(location)?.into_group()
+    }
+
+    /// Creates an empty group. [`OpenOptions::create_group`] has the other ways, and the errors.
+    pub fn create(location: impl Locate, format: Format) -> Result<Self> {
+        OpenOptions::default().create_group(location, format, Object::new())
+    }
+
+    pub(super) fn new(
+        location: Location,
+        document: Document,
+        access: Access,
+        snapshot: Option<(Arc<Snapshot>, String)>,
+    ) -> Self {
+        Self { location, access, document: ArcSwap::from_pointee(document), snapshot }
+    }
+
+    /// Where it is.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// How it was opened.
+    pub fn options(&self) -> &OpenOptions {
+        &self.access.options
+    }
+
+    /// The version of the format, which its members share.
+    pub fn format(&self) -> Format {
+        self.document.load().format
+    }
+
+    /// The user's attributes, as they were when this was opened or last changed them.
+    pub fn attributes(&self) -> Object {
+        self.document.load().attributes.clone()
+    }
+
+    /// Applies `change` to the attributes as they are stored now, so no other writer's is lost.
+    pub fn update_attributes(&self, change: impl FnMut(&mut Object)) -> Result<()> {
+        let known = self.document.load_full();
+        let attributes = node::update_attributes(
+            &self.location,
+            &known,
+            &self.access.batch(&self.location)?,
+            change,
+        )?;
+        self.document.store(Arc::new(Document { attributes, ..Document::clone(&known) }));
+        Ok(())
+    }
+
+    /// Whether members are read from consolidated metadata.
+    pub fn is_consolidated(&self) -> bool {
+        self.snapshot.is_some()
+    }
+
+    /// As [`consolidate`](super::consolidate).
+    pub fn consolidate(&self) -> Result<()> {
+        consolidated::write(&self.location, self.format(), &self.access.batch(&self.location)?)
+    }
+
+    /// The node at `path`, if there is one.
+    pub fn get(&self, path: &str) -> Result<Option<Node>> {
+        let (location, changes) = (self.below(path)?, consolidated::changes());
+        if let Some((members, prefix)) = self.consolidated()? {
+            return members
+                .get(&format!("{prefix}{path}"))
+                .map(|document| self.node_in_snapshot(path, document))
+                .transpose();
+        }
+        let loaded = document::load(&location, Some(self.format()))?;
+        loaded
+            .map(|loaded| Node::from_loaded(location, loaded, self.access.clone(), changes))
+            .transpose()
+    }
+
+    /// The sorted paths of the nodes down to `depth` levels, each with whether it is an array. This
+    /// lists arrays that swath cannot open, too.
+    pub fn paths(&self, depth: usize) -> Result<Vec<(String, bool)>> {
+        Ok(match self.consolidated()? {
+            Some((members, prefix)) => within(&members, prefix, depth)
+                .map(|(path, document)| (path.to_owned(), document.is_array))
+                .collect(),
+            None => descend(&self.location, self.format(), depth)?
+                .into_iter()
+                .map(|(path, loaded)| (path, loaded.document.is_array))
+                .collect(),
+        })
+    }
+
+    /// The nodes down to `depth` levels, sorted by path. One level is the group's own members.
+    pub fn members(&self, depth: usize) -> Result<Vec<(String, Node)>> {
+        let cost = |count: usize| Cost { work: count * document::WORK, memory: 0 };
+        if let Some((members, prefix)) = self.consolidated()? {
+            let found: Vec<_> = within(&members, prefix, depth).collect();
+            return pool::map(found.len(), cost(found.len()), |i| {
+                Ok((found[i].0.to_owned(), self.node_in_snapshot(found[i].0, found[i].1)?))
+            });
+        }
+        let changes = consolidated::changes();
+        let found: Vec<_> = descend(&self.location, self.format(), depth)?
+            .into_iter()
+            .map(|member| std::sync::Mutex::new(Some(member)))
+            .collect();
+        pool::map(found.len(), cost(found.len()), |i| {
+            let (path, loaded) = lock(&found[i]).take().expect("each task runs once");
+            Node::from_loaded(self.location.join(&path), loaded, self.access.clone(), changes)
+                .map(|node| (path, node))
+        })
+    }
+
+    /// Creates a group at `path`, and any missing groups above it.
+    pub fn create_group(&self, path: &str, attributes: Object, overwrite: bool) -> Result<Self> {
+        self.options_for_new(path, overwrite)?.create_group(
+            self.below(path)?,
+            self.format(),
+            attributes,
+        )
+    }
+
+    /// Creates an array at `path` in this group's format, and any missing groups above it.
+    pub fn create_array(
+        &self,
+        path: &str,
+        options: &ArrayOptions,
+        values: Option<Values<'_>>,
+        overwrite: bool,
+    ) -> Result<Array> {
+        let options = ArrayOptions { format: self.format(), ..options.clone() };
+        options.metadata()?;
+        self.options_for_new(path, overwrite)?.create_array(self.below(path)?, &options, values)
+    }
+
+    /// Removes the node at `path` and all below it.
+    ///
+    /// # Errors
+    /// [`NotFound`](ErrorKind::NotFound) if no node is there.
+    pub fn remove(&self, path: &str) -> Result<()> {
+        let (location, batch) = (self.below(path)?, self.access.batch(&self.location)?);
+        match create::inspect(&location)? {
+            create::Contents::Node | create::Contents::Unfinished => {
+                create::remove(&location, self.format(), &batch)
+            }
+            _ => Err(node::not_found(&location)),
+        }
+    }
+
+    /// Checks the names in `path` and creates the groups above it.
+    fn options_for_new(&self, path: &str, overwrite: bool) -> Result<OpenOptions> {
+        self.access.batch(&self.location)?;
+        self.below(path)?;
+        let is_reserved = |name: &&str| {
+            NAMES.contains(name)
+                || name.starts_with(".swath-")
+                || name.starts_with("__") && self.format() == Format::V3 && !name.ends_with("__")
+        };
+        if let Some(name) = path.split('/').find(is_reserved) {
+            return Err(Error::invalid(format!("the name {name:?} is reserved")).at(&self.location));
+        }
+        let options = OpenOptions { overwrite: false, ..self.access.options.clone() };
+        for parent in path.match_indices('/').map(|(end, _)| self.location.join(&path[..end])) {
+            let exists = || -> Result<Option<bool>> {
+                Ok(document::load(&parent, Some(self.format()))?
+                    .map(|loaded| loaded.document.is_array))
+            };
+            let is_array = match exists()? {
+                Some(is_array) => is_array,
+                None => match options.create_group(&parent, self.format(), Object::new()) {
+                    Err(error) if error.kind() == ErrorKind::Exists => exists()?.ok_or(error)?,
+                    created => created.map(|_| false)?,
+                },
+            };
+            if is_array {
+                return Err(
+                    Error::invalid("this is an array, which cannot have members").at(&parent)
+                );
+            }
+        }
+        Ok(OpenOptions { overwrite, ..options })
+    }
+
+    fn below(&self, path: &str) -> Result<Location> {
+        check_key(path).map(|()| self.location.join(path)).map_err(|error| error.at(&self.location))
+    }
+
+    fn consolidated(&self) -> Result<Option<(Arc<Members>, &str)>> {
+        let Some((snapshot, prefix)) = &self.snapshot else { return Ok(None) };
+        Ok(snapshot.members()?.map(|members| (members, &**prefix)))
+    }
+
+    fn node_in_snapshot(&self, path: &str, document: &Document) -> Result<Node> {
+        let snapshot = self
+            .snapshot
+            .as_ref()
+            .map(|(snapshot, prefix)| (snapshot.clone(), format!("{prefix}{path}/")));
+        Node::new(self.location.join(path), document.clone(), self.access.clone(), snapshot)
+    }
+}
+
+impl OpenOptions {
+    /// Creates a group.
+    ///
+    /// # Errors
+    /// [`Exists`](ErrorKind::Exists) if a node is there and `overwrite` is not set, or if it is set
+    /// and the folder holds something other than a node.
+    pub fn create_group(
+        &self,
+        location: impl Locate,
+        format: Format,
+        attributes: Object,
+    ) -> Result<Group> {
+        let (location, document) = (location.locate()?, Document::of_group(format, attributes));
+        let access = Access::new(Self { writable: true, ..self.clone() });
+        create::create(&location, &document, self.overwrite, &access.batch(&location)?, None)?;
+        Ok(Group::new(location, document, access, None))
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Group({})", self.location)
+    }
+}
+
+/// The members whose paths begin with `prefix`, without it, down to `depth` levels.
+fn within<'a>(
+    members: &'a Members,
+    prefix: &'a str,
+    depth: usize,
+) -> impl Iterator<Item = (&'a str, &'a Document)> {
+    let below = members
+        .range(prefix.to_owned()..)
+        .map_while(move |(path, document)| Some((path.strip_prefix(prefix)?, document)));
+    below.filter(move |(path, _)| path.matches('/').count() < depth)
+}
+
+/// Reads the nodes stored below `root`, a level at a time, down to `depth` levels. Sorted by path.
+pub(super) fn descend(
+    root: &Location,
+    format: Format,
+    depth: usize,
+) -> Result<Vec<(String, Loaded)>> {
+    let (mut found, mut prefixes) = (Vec::new(), vec![String::new()]);
+    for level in 0..depth {
+        if prefixes.is_empty() {
+            break;
+        } else if level == MAX_DEPTH {
+            return Err(
+                Error::invalid(format!("groups are nested more than {MAX_DEPTH} deep")).at(root)
+            );
+        }
+        let listings = pool::map(
+            prefixes.len(),
+            Cost { work: prefixes.len() * document::WORK, memory: 0 },
+            |i| {
+                let folders = root
+                    .join(prefixes[i].trim_end_matches('/'))
+                    .list()?
+                    .into_iter()
+                    .filter(|entry| entry.is_folder);
+                Ok(folders
+                    .map(|entry| format!("{}{}", prefixes[i], entry.name))
+                    .collect::<Vec<_>>())
+            },
+        )?;
+        let paths = listings.concat();
+        let loaded = document::load_all(
+            &paths.iter().map(|path| root.join(path)).collect::<Vec<_>>(),
+            Some(format),
+        )?;
+        let first = found.len();
+        found.extend(
+            paths.into_iter().zip(loaded).filter_map(|(path, loaded)| Some((path, loaded?))),
+        );
+        prefixes = found[first..]
+            .iter()
+            .filter(|(_, loaded)| !loaded.document.is_array)
+            .map(|(path, _)| format!("{path}/"))
+            .collect();
+    }
+    found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}

@@ -1,0 +1,275 @@
+//! An array's metadata: Zarr v2 and v3 read into one model.
+
+mod codecs;
+mod data_type;
+pub(crate) mod fill;
+mod keys;
+mod pipeline;
+pub(crate) mod spelling;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(crate) use self::keys::KeyEncoding;
+use super::DataType;
+use super::chunks::Encoding;
+use super::document::Document;
+use super::json::{self, Object, unexpected};
+use crate::layout::{Axis, Index, PerAxis, Selection, checked_product, show};
+use crate::{Error, Result};
+
+/// The most dimensions of an array, which is NumPy's limit.
+const MAX_RANK: usize = 64;
+/// The most bytes in one decoded chunk.
+pub(crate) const MAX_CHUNK_NBYTES: usize = 2 << 30;
+/// The most inner chunks in one shard.
+pub(crate) const MAX_SHARD_CHUNKS: usize = 1 << 24;
+
+const V3_KEYS: [&str; 11] = [
+    "zarr_format",
+    "node_type",
+    "shape",
+    "data_type",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "fill_value",
+    "codecs",
+    "attributes",
+    "dimension_names",
+    "storage_transformers",
+];
+
+/// A version of the Zarr format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Format {
+    /// `.zarray`, `.zgroup` and `.zattrs`.
+    V2,
+    /// `zarr.json`.
+    #[default]
+    V3,
+}
+
+/// What an array's documents say, checked.
+#[derive(Debug, Clone)]
+pub struct Metadata {
+    pub(crate) document: Document,
+    pub(crate) shape: PerAxis<u64>,
+    pub(crate) keys: KeyEncoding,
+    pub(crate) encoding: Arc<Encoding>,
+}
+
+impl Metadata {
+    /// Reads the contents of a `zarr.json` or a `.zarray`.
+    ///
+    /// # Errors
+    /// Metadata that is wrong, unsupported or past a limit is [`Invalid`](crate::ErrorKind::Invalid).
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        Self::new(Document::of_array(json::parse_object(text)?)?)
+    }
+
+    pub(crate) fn new(document: Document) -> Result<Self> {
+        let fields = &document.fields;
+        let shape = json::lengths(fields.get("shape"), "shape")?;
+        if shape.len() > MAX_RANK {
+            return Err(Error::invalid(format!(
+                "the array has {} dimensions; the limit is {MAX_RANK}",
+                shape.len()
+            )));
+        }
+        let (keys, encoding) = match document.format {
+            Format::V2 => {
+                let axes = regular_axes(fields.get("chunks"), &shape)?;
+                (
+                    KeyEncoding::from_v2(fields.get("dimension_separator"))?,
+                    pipeline::from_v2(fields, axes)?,
+                )
+            }
+            Format::V3 => {
+                check_v3_fields(fields, shape.len())?;
+                let axes = grid_axes(fields.get("chunk_grid"), &shape)?;
+                (
+                    KeyEncoding::from_v3(fields.get("chunk_key_encoding"))?,
+                    pipeline::from_v3(fields, axes)?,
+                )
+            }
+        };
+        Ok(Self { document, shape: shape.into(), keys, encoding: Arc::new(encoding) })
+    }
+
+    /// The version of the format.
+    pub fn format(&self) -> Format {
+        self.document.format
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    /// The type of the elements.
+    pub fn data_type(&self) -> &DataType {
+        &self.encoding.data_type
+    }
+
+    /// The shape of the pieces that are compressed separately. `None` if a rectilinear grid varies it.
+    pub fn chunk_shape(&self) -> Option<Vec<u64>> {
+        self.encoding
+            .grid
+            .inner
+            .as_ref()
+            .map(|inner| inner.to_vec())
+            .or_else(|| self.object_shape())
+    }
+
+    /// The shape of the stored objects, if they are shards and all alike.
+    pub fn shard_shape(&self) -> Option<Vec<u64>> {
+        self.encoding.grid.inner.as_ref().and_then(|_| self.object_shape())
+    }
+
+    /// The bytes of the element that unwritten places hold. `None` for Zarr v2's `null`, under which
+    /// they read as zeros, empty strings or NaT.
+    pub fn fill_value(&self) -> Option<&[u8]> {
+        self.encoding.has_fill.then_some(&self.encoding.fill)
+    }
+
+    /// The names of the axes, from Zarr v3's field or from the attribute that xarray uses in v2.
+    pub fn dimension_names(&self) -> Option<Vec<Option<&str>>> {
+        let names = match self.format() {
+            Format::V2 => self.attributes().get("_ARRAY_DIMENSIONS"),
+            Format::V3 => self.document.fields.get("dimension_names"),
+        };
+        Some(
+            names?
+                .as_array()
+                .filter(|names| names.len() == self.shape.len())?
+                .iter()
+                .map(Value::as_str)
+                .collect(),
+        )
+    }
+
+    /// The user's attributes.
+    pub fn attributes(&self) -> &Object {
+        &self.document.attributes
+    }
+
+    /// The stored `zarr.json` or `.zarray`, apart from the attributes.
+    pub fn fields(&self) -> &Object {
+        &self.document.fields
+    }
+
+    /// The elements of the stored objects that `terms` pick from their grid. No axis is dropped.
+    ///
+    /// # Errors
+    /// Terms other than integers and slices of step one are [`Index`](crate::ErrorKind::Index).
+    pub fn select_blocks(&self, terms: impl IntoIterator<Item = Index>) -> Result<Selection> {
+        let axes = || self.encoding.grid.axes.iter().zip(&self.shape);
+        let counts: PerAxis<u64> = axes().map(|(axis, &len)| axis.objects(len)).collect();
+        let objects = Selection::new(&counts, terms)?
+            .as_box()
+            .ok_or_else(|| Error::index("blocks take integers and slices of step one"))?;
+        let elements = |((axis, &len), objects): ((&Axis, &u64), std::ops::Range<u64>)| {
+            axis.elements(objects.start).start.min(len)..axis.elements(objects.end).start.min(len)
+        };
+        Ok(Selection::region(axes().zip(objects).map(elements)))
+    }
+
+    fn object_shape(&self) -> Option<Vec<u64>> {
+        let regular = |axis: &Axis| {
+            axis.lengths().iter().all(|&len| len == axis.longest()).then(|| axis.longest())
+        };
+        self.encoding.grid.axes.iter().map(regular).collect()
+    }
+}
+
+/// Refuses a field of a v3 document that is neither `known` nor marked as safe to ignore.
+pub(crate) fn check_understood(fields: &Object, known: &[&str]) -> Result<()> {
+    match fields
+        .iter()
+        .find(|(key, value)| !known.contains(&key.as_str()) && value["must_understand"] != false)
+    {
+        Some((key, _)) => Err(Error::invalid(format!(
+            "the metadata has a field {key:?} that swath does not understand"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_v3_fields(fields: &Object, ndim: usize) -> Result<()> {
+    check_understood(fields, &V3_KEYS)?;
+    let given = |key: &str| fields.get(key).filter(|value| !value.is_null());
+    if let Some(transformers) =
+        given("storage_transformers").filter(|list| !list.as_array().is_some_and(Vec::is_empty))
+    {
+        return Err(unexpected("storage_transformers", "empty", Some(transformers)));
+    }
+    let fits = |names: &Vec<Value>| {
+        names.len() == ndim && names.iter().all(|name| name.is_string() || name.is_null())
+    };
+    match given("dimension_names").filter(|names| !names.as_array().is_some_and(fits)) {
+        Some(names) => {
+            Err(unexpected("dimension_names", &format!("a list of {ndim} names"), Some(names)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn grid_axes(grid: Option<&Value>, shape: &[u64]) -> Result<PerAxis<Axis>> {
+    match json::named(grid, "chunk_grid")? {
+        ("regular", configuration) => regular_axes(configuration.get("chunk_shape"), shape),
+        ("rectilinear", configuration) if configuration["kind"] == "inline" => {
+            let given =
+                configuration["chunk_shapes"].as_array().filter(|axes| axes.len() == shape.len());
+            let axes = given.and_then(|axes| {
+                axes.iter().zip(shape).map(|(edges, &len)| rectilinear_axis(edges, len)).collect()
+            });
+            let expected = format!("positive lengths that cover shape {}", show(shape));
+            axes.ok_or_else(|| {
+                unexpected("chunk_shapes", &expected, configuration.get("chunk_shapes"))
+            })
+        }
+        _ => Err(unexpected("chunk_grid", "regular or rectilinear", grid)),
+    }
+}
+
+fn regular_axes(chunks: Option<&Value>, shape: &[u64]) -> Result<PerAxis<Axis>> {
+    let lengths = json::lengths(chunks, "the chunk shape")?;
+    // zarr-python has written a zero chunk length for an empty axis.
+    if lengths.len() != shape.len()
+        || lengths.iter().zip(shape).any(|(&chunk, &len)| chunk == 0 && len > 0)
+    {
+        let (chunks, shape) = (show(&lengths), show(shape));
+        return Err(Error::invalid(format!(
+            "chunk shape {chunks} must have one length above zero for each axis of shape {shape}"
+        )));
+    }
+    Ok(lengths.into_iter().map(|len| Axis::Regular(len.max(1))).collect())
+}
+
+fn rectilinear_axis(edges: &Value, len: u64) -> Option<Axis> {
+    let positive =
+        |value: &Value| value.as_i64().filter(|&number| number > 0).map(i64::cast_unsigned);
+    let Some(edges) = edges.as_array() else { return positive(edges).map(Axis::Regular) };
+    let run = |edge: &Value| match edge.as_array().map(Vec::as_slice) {
+        Some([len, repeats]) => positive(len).zip(positive(repeats)),
+        _ => positive(edge).zip(Some(1)),
+    };
+    let (axis, covered) = Axis::varying(&edges.iter().map(run).collect::<Option<Vec<_>>>()?)?;
+    (covered >= len).then_some(axis)
+}
+
+/// Refuses chunks of `shape` that are past the limit.
+fn check_chunk_size(shape: &[u64], data_type: &DataType) -> Result<()> {
+    // Each element of varying length takes at least a slice's worth of memory.
+    let item_size = data_type.size().unwrap_or(size_of::<&[u8]>());
+    if checked_product(shape.iter().copied().chain([item_size as u64]))
+        .is_some_and(|nbytes| nbytes <= MAX_CHUNK_NBYTES)
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a chunk of shape {} and type {data_type} is over the limit of {MAX_CHUNK_NBYTES} bytes",
+        show(shape)
+    )))
+}

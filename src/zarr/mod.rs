@@ -1,0 +1,46 @@
+//! Zarr arrays and groups, in versions 2 and 3, in any store.
+//!
+//! ```
+//! use swath::s;
+//! use swath::zarr::{Array, ArrayOptions};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("scan.zarr");
+//! let array = Array::create(&path, &ArrayOptions::of::<u16>(&[100, 200, 200]))?;
+//! array.write(&array.select(s![10, 0..2, 0..3])?, &[1u16, 2, 3, 4, 5, 6])?;
+//!
+//! let array = Array::open(&path)?;
+//! let column: Vec<u16> = array.read(&array.select(s![10, 0..3, 1])?)?;
+//! assert_eq!(column, [2, 5, 0]);
+//! # Ok::<(), swath::Error>(())
+//! ```
+
+mod array;
+mod buffers;
+mod chunks;
+mod consolidated;
+mod create;
+mod defaults;
+mod document;
+mod dtype;
+mod group;
+pub mod json;
+mod metadata;
+mod narrow;
+mod node;
+mod options;
+mod patches;
+mod resize;
+
+pub use array::Array;
+pub use buffers::{Destination, Values};
+pub use chunks::Strings;
+pub use consolidated::consolidate;
+pub use dtype::{DataType, Element, Field, TimeUnit};
+pub use group::Group;
+pub use metadata::{Format, Metadata};
+pub use narrow::Narrow;
+pub use node::{Node, OpenOptions};
+pub use options::{ArrayOptions, FillValue, Shards};
+pub use patches::{Patches, Region};
+pub use swath_codec::numeric::Number;

@@ -1,0 +1,194 @@
+//! Opening an array or a group, and what the two have in common.
+
+use std::sync::Arc;
+
+use super::chunks::ChunkCache;
+use super::consolidated::{self, Change, Snapshot};
+use super::document::{self, Document, Loaded, ZATTRS};
+use super::json::Object;
+use super::{Array, Format, Group};
+use crate::store::{Batch, Locate, Location};
+use crate::{Error, ErrorKind, Result, Settings};
+
+/// An array or a group.
+#[derive(Debug)]
+pub enum Node {
+    /// Elements, stored in chunks.
+    Array(Array),
+    /// A folder of named nodes.
+    Group(Group),
+}
+
+/// How to open or create a node. Nodes reached through a group inherit this.
+///
+/// ```no_run
+/// use swath::zarr::OpenOptions;
+///
+/// let array = OpenOptions { writable: true, ..Default::default() }.open("scan.zarr")?.into_array()?;
+/// # Ok::<(), swath::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct OpenOptions {
+    /// Allow changes. A new node always does.
+    pub writable: bool,
+    /// When creating, replace a node that is already there. Nothing else is ever replaced.
+    pub overwrite: bool,
+    /// Keep up to this many bytes of decoded chunks.
+    pub cache: Option<usize>,
+    /// Whether a write has reached the disk when it returns. `None`: as the [`Settings`] say.
+    pub sync: Option<bool>,
+    /// Look only for this version. `None`: for v3, and then for v2.
+    pub format: Option<Format>,
+    /// Read each member's own metadata even if the group has a consolidated copy.
+    pub ignore_consolidated: bool,
+    /// Store chunks that hold nothing but the fill value too.
+    pub write_empty_chunks: bool,
+}
+
+/// What a node may do, and the cache that it shares with those opened through the same group.
+#[derive(Clone)]
+pub(super) struct Access {
+    pub options: OpenOptions,
+    pub decoded: Option<Arc<ChunkCache>>,
+}
+
+impl OpenOptions {
+    /// Opens the array or group at `location`.
+    ///
+    /// # Errors
+    /// [`NotFound`](ErrorKind::NotFound) if there is neither, and [`Invalid`](ErrorKind::Invalid)
+    /// for metadata that is wrong, unsupported or past a limit.
+    pub fn open(&self, location: impl Locate) -> Result<Node> {
+        let (location, changes) = (location.locate()?, consolidated::changes());
+        let loaded = document::load(&location, self.format)?.ok_or_else(|| not_found(&location))?;
+        Node::from_loaded(location, loaded, Access::new(self.clone()), changes)
+    }
+}
+
+impl Node {
+    /// `changes` was read before `loaded` was.
+    pub(super) fn from_loaded(
+        location: Location,
+        loaded: Loaded,
+        access: Access,
+        changes: u64,
+    ) -> Result<Self> {
+        let Loaded { document, consolidated } = loaded;
+        // A writer must not act on a copy that another program may have left out of date.
+        let is_trusted = !access.options.writable && !access.options.ignore_consolidated;
+        let snapshot = consolidated
+            .filter(|_| is_trusted)
+            .map(|found| Snapshot::new(&location, document.format, found, changes));
+        Self::new(
+            location,
+            document,
+            access,
+            snapshot.transpose()?.map(|snapshot| (Arc::new(snapshot), String::new())),
+        )
+    }
+
+    pub(super) fn new(
+        location: Location,
+        document: Document,
+        access: Access,
+        snapshot: Option<(Arc<Snapshot>, String)>,
+    ) -> Result<Self> {
+        Ok(match document.is_array {
+            true => {
+                Self::Array(Array::new(Array::interpret(&location, document)?, location, access))
+            }
+            false => Self::Group(Group::new(location, document, access, snapshot)),
+        })
+    }
+
+    /// Where it is.
+    pub fn location(&self) -> &Location {
+        match self {
+            Self::Array(array) => array.location(),
+            Self::Group(group) => group.location(),
+        }
+    }
+
+    /// The array.
+    ///
+    /// # Errors
+    /// A group is [`Invalid`](ErrorKind::Invalid).
+    pub fn into_array(self) -> Result<Array> {
+        match self {
+            Self::Array(array) => Ok(array),
+            Self::Group(group) => {
+                Err(Error::invalid("this is a group, not an array").at(group.location()))
+            }
+        }
+    }
+
+    /// The group.
+    ///
+    /// # Errors
+    /// An array is [`Invalid`](ErrorKind::Invalid).
+    pub fn into_group(self) -> Result<Group> {
+        match self {
+            Self::Group(group) => Ok(group),
+            Self::Array(array) => {
+                Err(Error::invalid("this is an array, not a group").at(array.location()))
+            }
+        }
+    }
+}
+
+impl Access {
+    pub fn new(options: OpenOptions) -> Self {
+        Self {
+            decoded: options
+                .cache
+                .filter(|&nbytes| nbytes > 0)
+                .map(|nbytes| Arc::new(ChunkCache::new(nbytes))),
+            options,
+        }
+    }
+
+    /// Begins a change to the node at `location`, if that is allowed.
+    pub fn batch(&self, location: &Location) -> Result<Batch> {
+        if !self.options.writable {
+            return Err(Error::invalid(
+                "this is open read-only; open it with mode \"r+\" to change it",
+            )
+            .at(location));
+        }
+        Ok(Batch::new(self.options.sync.unwrap_or(Settings::current()?.sync)))
+    }
+}
+
+pub(super) fn not_found(location: &Location) -> Error {
+    Error::new(ErrorKind::NotFound, "no Zarr array or group is here").at(location)
+}
+
+/// Applies `change` to the attributes as they are stored now, and returns the result.
+pub(super) fn update_attributes(
+    location: &Location,
+    known: &Document,
+    batch: &Batch,
+    mut change: impl FnMut(&mut Object),
+) -> Result<Object> {
+    let mut updated = Object::new();
+    let name = if known.format == Format::V2 { ZATTRS } else { known.name() };
+    document::update(&location.join(name), batch, |current| {
+        let mut document = match known.format {
+            Format::V2 if document::read(&location.join(known.name()))?.is_none() => {
+                return Err(not_found(location));
+            }
+            Format::V2 => Document { attributes: current.unwrap_or_default(), ..known.clone() },
+            Format::V3 => Document::v3(current.ok_or_else(|| not_found(location))?)?,
+        };
+        change(&mut document.attributes);
+        updated = document.attributes.clone();
+        Ok(Some(if known.format == Format::V2 { document.attributes } else { document.contents() }))
+    })?;
+    consolidated::announce(
+        location,
+        known.format,
+        if known.is_array { Change::Array } else { Change::Group },
+        batch,
+    )?;
+    Ok(updated)
+}
