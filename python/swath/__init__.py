@@ -8,13 +8,22 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from swath._api import consolidate, create, create_group, open
+from swath._array import Array
+from swath._group import Group
 from swath._settings import configure
 from swath._swath import CorruptError, __version__
 
 __all__ = [
+    "Array",
     "CorruptError",
+    "Group",
     "__version__",
     "configure",
+    "consolidate",
+    "create",
+    "create_group",
+    "open",
 ]
 
 _SUBMODULES = ("array_record", "dask", "wire", "xarray", "zarr")

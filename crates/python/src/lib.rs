@@ -1,8 +1,10 @@
 //! `swath._swath`: converts arguments, releases the GIL, makes one engine call, wraps the result.
 
 mod call;
+mod ndarray;
 mod record;
 mod settings;
+mod zarr;
 
 use pyo3::prelude::*;
 
@@ -12,5 +14,6 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     call::register(module)?;
     record::register(module)?;
     settings::register(module)?;
+    zarr::register(module)?;
     Ok(())
 }

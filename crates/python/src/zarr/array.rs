@@ -1,0 +1,241 @@
+//! The native side of `swath.Array`.
+
+use numpy::{PyArrayDescr, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyList, PyTuple};
+use swath::zarr::{Destination, Patches, Region, Values, json};
+use swath::{Index, Selection};
+
+use super::{Place, attribute_change, key, number_of, strings};
+use crate::call::{attached, detached};
+use crate::ndarray::{self, NdArray};
+
+#[pyclass(frozen, module = "swath._swath")]
+pub struct Array(pub swath::zarr::Array);
+
+type Dtype<'py> = Bound<'py, PyArrayDescr>;
+/// The start and the end of a field's bytes.
+type Field = Option<(usize, usize)>;
+
+#[pymethods]
+impl Array {
+    #[getter]
+    fn place(&self) -> Place {
+        Place::of(self.0.location(), self.0.options(), self.0.metadata().format())
+    }
+
+    #[getter]
+    fn zarr_format(&self) -> u8 {
+        number_of(self.0.metadata().format())
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.metadata().shape())
+    }
+
+    /// NumPy's spelling of the type, as JSON.
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.metadata().data_type().to_numpy().to_string()
+    }
+
+    #[getter]
+    fn chunks(&self) -> Option<Vec<u64>> {
+        self.0.metadata().chunk_shape()
+    }
+
+    #[getter]
+    fn shards(&self) -> Option<Vec<u64>> {
+        self.0.metadata().shard_shape()
+    }
+
+    #[getter]
+    fn fill_value(&self) -> Option<Vec<u8>> {
+        self.0.metadata().fill_value().map(Into::into)
+    }
+
+    #[getter]
+    fn dimension_names(&self) -> Option<Vec<Option<String>>> {
+        Some(
+            self.0
+                .metadata()
+                .dimension_names()?
+                .into_iter()
+                .map(|name| name.map(Into::into))
+                .collect(),
+        )
+    }
+
+    #[getter]
+    fn metadata(&self) -> String {
+        json::to_string(self.0.metadata().fields())
+    }
+
+    #[getter]
+    fn attributes(&self) -> String {
+        json::to_string(self.0.metadata().attributes())
+    }
+
+    fn update_attributes(
+        &self,
+        py: Python<'_>,
+        added: &str,
+        removed: Option<Vec<String>>,
+    ) -> PyResult<()> {
+        let change = attribute_change(added, removed)?;
+        detached(py, || self.0.update_attributes(change))
+    }
+
+    fn refresh(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.0.refresh())
+    }
+
+    #[pyo3(signature = (key, rule, dtype, out=None, field=None))]
+    fn read<'py>(
+        &self,
+        key: &Bound<'py, PyAny>,
+        rule: &str,
+        dtype: &Dtype<'py>,
+        out: Option<NdArray<'py>>,
+        field: Field,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let terms = key::terms(key)?;
+        let may_be_scalar = out.is_none() && !terms.contains(&Index::Ellipsis);
+        let selection = self.select(terms, rule, field)?;
+        let (result, _) = read(&self.0, Region::Selection(&selection), dtype, out)?;
+        if may_be_scalar && selection.shape().is_empty() {
+            result.get_item(())
+        } else {
+            Ok(result.into_any())
+        }
+    }
+
+    fn read_patches<'py>(
+        &self,
+        origins: &Bound<'py, PyAny>,
+        shape: Vec<usize>,
+        pad: bool,
+        dtype: &Dtype<'py>,
+        out: Option<NdArray<'py>>,
+    ) -> PyResult<NdArray<'py>> {
+        let (coordinates, counts) = key::integers(origins)?;
+        let &[count, ndim] = &counts[..] else {
+            return Err(PyValueError::new_err("origins must have shape (n, ndim)"));
+        };
+        let origins: Vec<&[i64]> = (0..count).map(|at| &coordinates[at * ndim..][..ndim]).collect();
+        let patches = attached(|| Patches::new(self.0.metadata().shape(), &origins, &shape, pad))?;
+        Ok(read(&self.0, Region::Patches(&patches), dtype, out)?.0)
+    }
+
+    #[pyo3(signature = (key, rule, value, field=None))]
+    fn write(
+        &self,
+        key: &Bound<'_, PyAny>,
+        rule: &str,
+        value: &Bound<'_, PyAny>,
+        field: Field,
+    ) -> PyResult<()> {
+        let selection = self.select(key::terms(key)?, rule, field)?;
+        with_values(value, |values| self.0.write_values(&selection, values))
+    }
+
+    fn resize(&self, py: Python<'_>, shape: Vec<u64>) -> PyResult<()> {
+        detached(py, || self.0.resize(&shape))
+    }
+
+    fn append(&self, value: &Bound<'_, PyAny>, axis: usize) -> PyResult<Vec<u64>> {
+        with_values(value, |values| self.0.append(values, axis))
+    }
+}
+
+impl Array {
+    fn select(&self, terms: Vec<Index>, rule: &str, field: Field) -> PyResult<Selection> {
+        let metadata = self.0.metadata();
+        let selection = attached(|| match rule {
+            "outer" => Selection::outer(metadata.shape(), terms),
+            "vectorized" => Selection::vectorized(metadata.shape(), terms),
+            "blocks" => metadata.select_blocks(terms),
+            _ => Selection::new(metadata.shape(), terms),
+        })?;
+        Ok(field.into_iter().fold(selection, |selection, (start, end)| selection.field(start..end)))
+    }
+}
+
+/// Reads `region` into `out` or a new array. Also returns the keys of the objects not found.
+pub fn read<'py>(
+    array: &swath::zarr::Array,
+    region: Region<'_>,
+    dtype: &Dtype<'py>,
+    out: Option<NdArray<'py>>,
+) -> PyResult<(NdArray<'py>, Vec<String>)> {
+    let py = dtype.py();
+    if array.metadata().data_type().size().is_some() {
+        let (mut result, is_zeroed) =
+            out.map_or_else(|| ndarray::allocate(region.shape(), dtype), |out| Ok((out, false)))?;
+        let (bytes, layout) = ndarray::bytes_mut(&mut result)?;
+        let destination = Destination::new(bytes, layout);
+        let missing = detached(py, || {
+            array.read_bytes(region, if is_zeroed { destination.zeroed() } else { destination })
+        })?;
+        return Ok((result, missing));
+    }
+
+    if let Some(out) = out.as_ref().filter(|out| out.shape() != region.shape()) {
+        return Err(PyValueError::new_err(format!(
+            "the output has shape {:?}, not {:?}",
+            out.shape(),
+            region.shape()
+        )));
+    }
+    let (items, missing) = detached(py, || array.read_strings(region))?;
+    let result = if strings::is_string_type(dtype) {
+        strings::pack(&items, region.shape(), dtype)?
+    } else {
+        let list = PyList::new(py, items.iter().map(|item| PyBytes::new(py, item)))?;
+        py.import("numpy")?
+            .call_method1("fromiter", (&list, dtype, list.len()))?
+            .call_method1("reshape", (region.shape(),))?
+            .cast_into()?
+    };
+    match out {
+        Some(out) => out.set_item(py.Ellipsis(), result).map(|()| (out, missing)),
+        None => Ok((result, missing)),
+    }
+}
+
+/// Runs `write` on the elements of an array, with the GIL released.
+pub fn with_values<T: Send>(
+    value: &Bound<'_, PyAny>,
+    write: impl FnOnce(Values<'_>) -> swath::Result<T> + Send,
+) -> PyResult<T> {
+    use numpy::PyArrayDescrMethods;
+    let (py, array) = (value.py(), value.cast::<numpy::PyUntypedArray>()?);
+    if !array.dtype().has_object() {
+        let (bytes, layout) = ndarray::bytes(array)?;
+        return detached(py, || write(Values::bytes(bytes, layout)));
+    }
+    let (flat, shape) = (array.call_method0("ravel")?, array.shape().to_vec());
+    let write_all = |items: Vec<&[u8]>| detached(py, || write(Values::strings(&items, &shape)?));
+    if strings::is_string_type(&array.dtype()) {
+        let (text, lengths) = strings::unpack(flat.cast()?)?;
+        let mut rest = &text[..];
+        write_all(lengths.iter().filter_map(|&len| rest.split_off(..len)).collect())
+    } else {
+        let objects: Vec<PyBackedBytes> = flat.call_method0("tolist")?.extract()?;
+        write_all(objects.iter().map(|bytes| &**bytes).collect())
+    }
+}
+
+pub fn with_optional_values<T: Send>(
+    py: Python<'_>,
+    value: Option<&Bound<'_, PyAny>>,
+    write: impl FnOnce(Option<Values<'_>>) -> swath::Result<T> + Send,
+) -> PyResult<T> {
+    match value {
+        Some(value) => with_values(value, |values| write(Some(values))),
+        None => detached(py, || write(None)),
+    }
+}

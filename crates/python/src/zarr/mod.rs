@@ -1,0 +1,157 @@
+//! Zarr arrays and groups.
+
+pub mod array;
+mod group;
+pub mod key;
+pub mod options;
+mod strings;
+
+use std::path::PathBuf;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use swath::store::{Location, StorageOptions};
+use swath::zarr::json::{self, Object};
+use swath::zarr::{Format, Node, OpenOptions};
+
+use self::array::Array;
+use self::group::Group;
+use self::options::{Description, format_of};
+use crate::call::{attached, detached};
+use crate::settings::Size;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Array>()?;
+    module.add_class::<Group>()?;
+    module.add_class::<Place>()?;
+    module.add_class::<Description>()
+}
+
+/// A location, and how to open what is there.
+#[pyclass(frozen, module = "swath._swath")]
+pub struct Place {
+    pub location: Location,
+    pub options: OpenOptions,
+}
+
+#[pymethods]
+impl Place {
+    #[new]
+    #[pyo3(signature = (path, storage_options, *, writable=false, cache=None, sync=None, zarr_format=None, ignore_consolidated=false, write_empty_chunks=false))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python keywords")]
+    fn new(
+        py: Python<'_>,
+        path: PathBuf,
+        storage_options: StorageOptions,
+        writable: bool,
+        cache: Option<Size>,
+        sync: Option<bool>,
+        zarr_format: Option<i64>,
+        ignore_consolidated: bool,
+        write_empty_chunks: bool,
+    ) -> PyResult<Self> {
+        let format = zarr_format.map(format_of).transpose()?;
+        detached(py, || {
+            let cache = cache.map(|size| size.nbytes()).transpose()?;
+            let options = OpenOptions {
+                writable,
+                cache,
+                sync,
+                format,
+                ignore_consolidated,
+                write_empty_chunks,
+                overwrite: false,
+            };
+            Ok(Self { location: Location::parse(path, &storage_options)?, options })
+        })
+    }
+
+    /// The arguments that make this again, credentials included.
+    fn __getnewargs_ex__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<((Bound<'py, PyAny>, StorageOptions), Bound<'py, pyo3::types::PyDict>)> {
+        let ((path, storage_options), options, keywords) =
+            (self.location.to_parts(), &self.options, pyo3::types::PyDict::new(py));
+        keywords.set_item("writable", options.writable)?;
+        keywords.set_item("cache", options.cache)?;
+        keywords.set_item("sync", options.sync)?;
+        keywords.set_item("zarr_format", options.format.map(number_of))?;
+        keywords.set_item("ignore_consolidated", options.ignore_consolidated)?;
+        keywords.set_item("write_empty_chunks", options.write_empty_chunks)?;
+        Ok(((path.as_os_str().into_bound_py_any(py)?, storage_options), keywords))
+    }
+
+    fn __str__(&self) -> String {
+        self.location.to_string()
+    }
+
+    #[getter]
+    fn writable(&self) -> bool {
+        self.options.writable
+    }
+
+    fn open(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        wrap(py, detached(py, || self.options.open(&self.location))?)
+    }
+
+    fn create_array(
+        &self,
+        description: &Description,
+        data: Option<&Bound<'_, PyAny>>,
+        overwrite: bool,
+        py: Python<'_>,
+    ) -> PyResult<Array> {
+        let options = OpenOptions { overwrite, ..self.options.clone() };
+        let create = |values: Option<swath::zarr::Values<'_>>| {
+            options.create_array(&self.location, &description.0, values)
+        };
+        array::with_optional_values(py, data, create).map(Array)
+    }
+
+    fn create_group(&self, py: Python<'_>, attributes: &str, overwrite: bool) -> PyResult<Group> {
+        let (options, attributes) =
+            (OpenOptions { overwrite, ..self.options.clone() }, object(attributes)?);
+        detached(py, || {
+            options.create_group(&self.location, options.format.unwrap_or_default(), attributes)
+        })
+        .map(Group)
+    }
+}
+
+impl Place {
+    /// Where a node is, so that opening it again finds the same version of the format.
+    fn of(location: &Location, options: &OpenOptions, format: Format) -> Self {
+        Self {
+            location: location.clone(),
+            options: OpenOptions { format: Some(format), overwrite: false, ..options.clone() },
+        }
+    }
+}
+
+fn wrap(py: Python<'_>, node: Node) -> PyResult<Py<PyAny>> {
+    match node {
+        Node::Array(array) => Array(array).into_py_any(py),
+        Node::Group(group) => Group(group).into_py_any(py),
+    }
+}
+
+fn number_of(format: Format) -> u8 {
+    if format == Format::V2 { 2 } else { 3 }
+}
+
+fn object(text: &str) -> PyResult<Object> {
+    attached(|| json::parse_object(text.as_bytes()))
+}
+
+/// The change to attributes that removes the `removed` keys, or all if `None`, and adds those of `added`.
+fn attribute_change(
+    added: &str,
+    removed: Option<Vec<String>>,
+) -> PyResult<impl FnMut(&mut Object) + Send + use<>> {
+    let added = object(added)?;
+    Ok(move |attributes: &mut Object| {
+        attributes.retain(|key, _| removed.as_ref().is_some_and(|removed| !removed.contains(key)));
+        attributes.extend(added.clone());
+    })
+}

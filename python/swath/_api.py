@@ -1,0 +1,123 @@
+"""Opening and creating arrays and groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
+
+from swath import _swath
+from swath._array import Array
+from swath._attributes import to_json
+from swath._description import ArrayKeywords, describe
+from swath._group import Group, wrap
+from swath._location import PathOrUrl, StorageOptions, engine_options, engine_path
+
+
+def open(
+    path: PathOrUrl,
+    mode: Literal["r", "r+"] = "r",
+    *,
+    cache: int | str | None = None,
+    sync: bool | None = None,
+    zarr_format: Literal[2, 3] | None = None,
+    use_consolidated: bool = True,
+    storage_options: StorageOptions | None = None,
+) -> Any:
+    """Open the `Array` or `Group` at a path or URL.
+
+    Args:
+        path: A folder, a zip file, or a URL such as `s3://bucket/scan.zarr` or `memory://name`.
+        mode: `"r"` to read, or `"r+"` to write too.
+        cache: Keep up to this much of the decoded chunks, such as `"1GB"`. They are never stale.
+        sync: Whether a write has reached the disk when it returns. Default: as configured.
+        zarr_format: Look only for this version. Default: for 3, and then for 2.
+        use_consolidated: Whether a read-only group takes its members from consolidated metadata.
+        storage_options: Credentials and settings of a remote store.
+
+    Raises:
+        FileNotFoundError: Neither is there.
+        ValueError: The metadata is wrong, unsupported or past a limit.
+    """
+    if mode not in ("r", "r+"):
+        raise ValueError(f'mode must be "r" or "r+", not {mode!r}; swath.create makes a new array')
+    place = _swath.Place(
+        engine_path(path),
+        engine_options(storage_options),
+        writable=mode == "r+",
+        cache=cache,
+        sync=sync,
+        zarr_format=zarr_format,
+        ignore_consolidated=not use_consolidated,
+    )
+    return wrap(place.open())
+
+
+def create(
+    path: PathOrUrl,
+    *,
+    zarr_format: Literal[2, 3] | None = 3,
+    overwrite: bool = False,
+    sync: bool | None = None,
+    storage_options: StorageOptions | None = None,
+    **keywords: Unpack[ArrayKeywords],
+) -> Array:
+    """Create an array, with the keywords of `zarr.create_array`. An empty folder is a valid target.
+
+    Args:
+        path: As for `open`.
+        shape: The length of each axis. Default: that of `data`.
+        dtype: A NumPy type, `str` or `bytes` for elements of varying length, or a type of
+            `ml_dtypes`. Default: that of `data`.
+        data: Values for the whole array, which appears only once they are stored.
+        chunks: The shape of the pieces that are compressed separately; -1 is a whole axis.
+            Default: chosen from the shape and type.
+        shards: The shape of the stored objects, which the chunks must divide; `None`; `"auto"`; or
+            `{"shape": ..., "index_location": "start"}`. Default: `"auto"`, unless `chunks` is given.
+        fill_value: What unwritten elements hold. Chunks of nothing else are not stored.
+        compressors: Codecs, as names, JSON dictionaries, or zarr-python's or numcodecs' objects;
+            `None` for none. Default: `"auto"`, which samples each chunk and adds a checksum.
+        filters: Codecs that take elements, given likewise.
+        serializer: The Zarr v3 codec that makes bytes of elements.
+        zarr_format: The version of Zarr.
+        order: `"F"` stores Zarr v2 chunks with the first axis fastest. Results are always C-ordered.
+        attributes: Values that JSON can hold.
+        dimension_names: A name for each axis.
+        chunk_key_encoding: How stored objects are named.
+        overwrite: Replace an array or group that is there. Nothing else is ever replaced.
+        sync: As for `open`.
+        storage_options: As for `open`.
+
+    Raises:
+        FileExistsError: Something is there that may not be replaced.
+        ValueError: The keywords do not fit together. Nothing has been changed.
+    """
+    description, data = describe(keywords, zarr_format or 3)
+    place = _swath.Place(engine_path(path), engine_options(storage_options), sync=sync)
+    return Array(place.create_array(description, data, overwrite))
+
+
+def create_group(
+    path: PathOrUrl,
+    *,
+    attributes: Mapping[str, Any] | None = None,
+    zarr_format: Literal[2, 3] | None = 3,
+    overwrite: bool = False,
+    sync: bool | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Group:
+    """Create a group. The arguments and errors are those of `create`."""
+    place = _swath.Place(
+        engine_path(path), engine_options(storage_options), sync=sync, zarr_format=zarr_format
+    )
+    return Group(place.create_group(to_json(dict(attributes or {})), overwrite))
+
+
+def consolidate(path: PathOrUrl | Group, *, storage_options: StorageOptions | None = None) -> None:
+    """Store a copy of the metadata of everything below a group in that group, so that one read opens it all.
+
+    From then on, every change that swath makes below the group keeps the copy current.
+    """
+    group = path if isinstance(path, Group) else open(path, "r+", storage_options=storage_options)
+    if not isinstance(group, Group):
+        raise ValueError(f"{group.path!r} is an array, not a group")
+    group._native.consolidate()

@@ -1,0 +1,267 @@
+"""Zarr arrays."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from swath import _dtypes, _swath
+from swath._node import Node
+
+Rule = Literal["numpy", "outer", "vectorized", "blocks"]
+
+
+class Array(Node[_swath.Array]):
+    """A Zarr array, from `swath.open` or `swath.create`. Index it as you would a NumPy array.
+
+    Threads and processes may read and write it at once. A read always sees finished writes; the
+    shape and attributes are those found on opening, until this object changes them or `refresh` is
+    called. Don't change a value, or touch an `out` array, from another thread during a call.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._native.shape
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements. Text of varying length is `StringDType`, and bytes are objects."""
+        return _dtypes.from_spelling(self._native.dtype)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the whole array in memory."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """The shape of the pieces that are compressed separately; `None` if a rectilinear grid varies it."""
+        chunks = self._native.chunks
+        return None if chunks is None else tuple(chunks)
+
+    @property
+    def shards(self) -> tuple[int, ...] | None:
+        """The shape of the stored objects, or `None` if each holds one chunk or their shapes vary."""
+        shards = self._native.shards
+        return None if shards is None else tuple(shards)
+
+    @property
+    def fill_value(self) -> Any:
+        """What unwritten elements hold. `None` is Zarr v2's null."""
+        item = self._native.fill_value
+        return None if item is None else _dtypes.from_item(item, self.dtype)
+
+    @property
+    def dimension_names(self) -> tuple[str | None, ...] | None:
+        """The names of the axes; in Zarr v2, from the attribute that xarray uses."""
+        names = self._native.dimension_names
+        return None if names is None else tuple(names)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the stored `zarr.json` or `.zarray`, without the attributes."""
+        fields: dict[str, Any] = json.loads(self._native.metadata)
+        return fields
+
+    @property
+    def oindex(self) -> Indexer:
+        """Indexing in which each list or mask acts on its own axis: `a.oindex[rows, columns]`."""
+        return Indexer(self, "outer")
+
+    @property
+    def vindex(self) -> Indexer:
+        """Indexing by points, whose dimensions come first in the result: `a.vindex[ys, xs]`."""
+        return Indexer(self, "vectorized")
+
+    @property
+    def blocks(self) -> Indexer:
+        """Indexing by stored object, which is a shard if there are shards: `a.blocks[0, 1:3]`."""
+        return Indexer(self, "blocks")
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(key, "numpy", None)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(key, "numpy", value)
+
+    def read(self, selection: Any = ..., *, out: Any = None) -> Any:
+        """`self[selection]`, decoded straight into `out` if that is given.
+
+        `out` is a writable array or buffer of the result's shape and type, with any strides that
+        keep its elements apart. After a failure it may be partly filled.
+        """
+        return self._read(selection, "numpy", out)
+
+    def read_patches(
+        self, origins: ArrayLike, shape: int | Iterable[int], *, out: Any = None, pad: bool = False
+    ) -> NDArray[Any]:
+        """Read boxes of one `shape` in one call, into an array of shape `(n, *shape)`.
+
+        Args:
+            origins: The first corner of each box, as integers of shape `(n, ndim)`. A negative
+                one lies before the array's start; it does not count from the end.
+            shape: The shape of each box.
+            out: As for `read`.
+            pad: Give what lies outside the array the fill value, instead of raising `IndexError`.
+        """
+        corners = np.asarray(origins)
+        if corners.ndim == 1 and (self.ndim == 1 or corners.size == 0):
+            corners = corners.reshape(len(corners), self.ndim)
+        if corners.dtype == np.uint64:
+            corners = np.minimum(corners, 2**63 - 1)
+        elif corners.dtype.kind not in "iu" and corners.size:
+            raise ValueError(f"origins must be integers, not {corners.dtype}")
+        return self._native.read_patches(
+            corners, lengths(shape, "shape"), pad, self.dtype, _output(out, self.dtype)
+        )
+
+    def resize(self, shape: int | Iterable[int]) -> None:
+        """Change the length of any axes. New elements hold the fill value, even where others were cut off."""
+        self._native.resize(lengths(shape, "shape"))
+
+    def append(self, data: ArrayLike, axis: int = 0) -> tuple[int, ...]:
+        """Add `data` at the end of `axis` as it is stored now, and return the new shape."""
+        if not -self.ndim <= axis < self.ndim:
+            raise ValueError(f"an array of {self.ndim} dimensions has no axis {axis}")
+        return tuple(self._native.append(_dtypes.as_values(data, self.dtype), axis % self.ndim))
+
+    def refresh(self) -> None:
+        """Read the metadata again, to see the shape and attributes that other writers have left."""
+        self._native.refresh()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a stored array cannot be viewed without a copy")
+        return np.asarray(self[...], dtype=dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of no dimensions has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        # A chunk's rows at a time, so that each chunk is decoded once; but never over 64 MiB.
+        count = len(self)
+        rows = max(1, min(self.chunks[0] if self.chunks else 1, (64 << 20) * count // max(self.nbytes, 1)))
+        return (row for start in range(0, count, rows) for row in self[start : start + rows])
+
+    def __repr__(self) -> str:
+        return f"<swath.Array {self.path!r} shape={self.shape} dtype={self.dtype}>"
+
+    def _read(self, key: Any, rule: Rule, out: Any) -> Any:
+        dtype = self.dtype
+        if dtype.names is None:
+            return self._native.read(key, rule, dtype, None if out is None else _output(out, dtype))
+        key, names = _split_fields(key, dtype)
+        if names is None:
+            return self._native.read(key, rule, dtype, _output(out, dtype))
+        if isinstance(names, str) and not dtype[names].shape:
+            return self._native.read(
+                key, rule, dtype[names], _output(out, dtype[names]), _field(dtype, names)
+            )
+        if out is not None:
+            raise ValueError("out= takes all fields, or one that is not itself an array")
+        return self._native.read(key, rule, dtype)[names]
+
+    def _write(self, key: Any, rule: Rule, value: Any) -> None:
+        dtype = self.dtype
+        key, names = (key, None) if dtype.names is None else _split_fields(key, dtype)
+        if names is None:
+            self._native.write(key, rule, _dtypes.as_values(value, dtype))
+            return
+        if isinstance(names, str):
+            given = _dtypes.as_values(value, dtype[names].base)
+            records = np.empty(given.shape[: max(given.ndim - dtype[names].ndim, 0)], [(names, dtype[names])])
+            records[names] = given
+        else:
+            records = _dtypes.as_values(value, np.dtype([(name, dtype[name]) for name in names]))
+        for name in records.dtype.names or ():
+            self._native.write(
+                key,
+                rule,
+                records.getfield(f"V{dtype[name].itemsize}", _field(records.dtype, name)[0]),
+                _field(dtype, name),
+            )
+
+
+class Indexer:
+    """One of an array's other ways of indexing, for reading and for assignment."""
+
+    def __init__(self, array: Array, rule: Rule) -> None:
+        self._array = array
+        self._rule: Rule = rule
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array._read(key, self._rule, None)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._array._write(key, self._rule, value)
+
+    def read(self, selection: Any, *, out: Any = None) -> Any:
+        """As `Array.read`."""
+        return self._array._read(selection, self._rule, out)
+
+
+def lengths(shape: Any, what: str) -> list[int]:
+    """A shape, given as one length or as several."""
+    try:
+        found = [operator.index(length) for length in (shape if np.iterable(shape) else [shape])]
+        if all(0 <= length < 2**63 for length in found):
+            return found
+    except TypeError:
+        pass
+    raise ValueError(f"{what} must be integers from 0 to 2**63 - 1, not {shape!r}")
+
+
+def _output(out: Any, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    if out is None:
+        return None
+    array: NDArray[Any] = np.asarray(out, copy=False)
+    if array.dtype != dtype:
+        raise ValueError(f"the output has type {array.dtype}, not {dtype}")
+    return array
+
+
+def _split_fields(key: Any, dtype: np.dtype[Any]) -> tuple[Any, str | list[str] | None]:
+    """Take field names out of `key`: `a["x"]`, `a[["x", "y"]]`, or zarr-python's `a["x", 2:5]`."""
+
+    def is_names(term: Any) -> bool:
+        return isinstance(term, str) or (isinstance(term, list) and bool(term) and isinstance(term[0], str))
+
+    terms = key if isinstance(key, tuple) else (key,)
+    given = [term for term in terms if is_names(term)]
+    if not given:
+        return key, None
+    names = [name for term in given for name in ([term] if isinstance(term, str) else term)]
+    for name in set(names) - set(dtype.names or ()):
+        raise IndexError(f"the array has no field {name!r}")
+    rest = tuple(term for term in terms if not is_names(term)) or ...
+    return rest, given[0] if len(given) == 1 else names
+
+
+def _field(dtype: np.dtype[Any], name: str) -> tuple[int, int]:
+    """Where a field's bytes start and end."""
+    assert dtype.fields is not None
+    start = dtype.fields[name][1]
+    return start, start + dtype[name].itemsize

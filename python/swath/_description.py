@@ -1,0 +1,125 @@
+"""The keywords that describe a new array, normalized for the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swath import _dtypes, _swath
+from swath._array import lengths
+from swath._attributes import to_json
+
+
+class ArrayKeywords(TypedDict, total=False):
+    """The keywords of `zarr.create_array` that describe an array. `swath.create` explains them."""
+
+    shape: int | Iterable[int] | None
+    dtype: Any
+    data: Any
+    chunks: int | Iterable[int] | Literal["auto"] | None
+    shards: int | Iterable[int] | Mapping[str, Any] | Literal["auto"] | None
+    fill_value: Any
+    compressors: Any
+    filters: Any
+    serializer: Any
+    order: Literal["C", "F"] | None
+    attributes: Mapping[str, Any] | None
+    dimension_names: Iterable[str | None] | None
+    chunk_key_encoding: Any
+
+
+def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Description, NDArray[Any] | None]:
+    """The array that `keywords` ask for, and its values if they give any."""
+    for unknown in keywords.keys() - ArrayKeywords.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown!r}")
+    data, shape, dtype = keywords.get("data"), keywords.get("shape"), keywords.get("dtype")
+    if data is None and (shape is None or dtype is None):
+        raise ValueError("give data, or both shape and dtype")
+    if data is not None and (dtype is None or dtype is object or dtype in ("O", "object")):
+        data = np.asanyarray(data)
+    dtype = _dtypes.parse(dtype, data if isinstance(data, np.ndarray) else None)
+    # Zarr v3 keeps byte order in a codec, so its arrays are native.
+    spelling = to_json(
+        _dtypes.to_spelling(dtype.newbyteorder("<") if zarr_format == 3 and dtype.kind != "T" else dtype)
+    )
+    dtype = _dtypes.from_spelling(spelling)
+    if data is not None:
+        data = _dtypes.as_values(data, dtype)
+    shape = lengths(data.shape if shape is None and data is not None else shape, "shape")
+
+    chunks = _piece_shape(keywords.get("chunks"), shape, "chunks")
+    shards = keywords.get("shards", "auto" if chunks is None else None)
+    sharding = shards if isinstance(shards, Mapping) else {"shape": shards}
+    index_location = getattr(sharding.get("index_location"), "value", sharding.get("index_location", "end"))
+    if keywords.get("order") not in ("C", "F", None) or index_location not in ("start", "end"):
+        raise ValueError('order must be "C" or "F", and index_location "start" or "end"')
+    fill_value, names = keywords.get("fill_value"), keywords.get("dimension_names")
+    serializer, keys = keywords.get("serializer"), keywords.get("chunk_key_encoding")
+    compressors, filters = keywords.get("compressors", "auto"), keywords.get("filters")
+    description = {
+        "shape": shape,
+        "dtype": spelling,
+        "chunks": chunks,
+        "shards": _piece_shape(sharding["shape"], shape, "shards"),
+        "auto_shards": _is_auto(sharding["shape"]),
+        "index_at_start": index_location == "start",
+        "fill_value": None if fill_value is None else _dtypes.to_item(fill_value, dtype),
+        "null_fill": "fill_value" in keywords,
+        "filters": [] if _is_auto(filters) else codec_list(filters),
+        "serializer": None if serializer is None or _is_auto(serializer) else _codec(serializer),
+        "compressors": None if _is_auto(compressors) else codec_list(compressors),
+        "zarr_format": zarr_format,
+        "fortran_order": keywords.get("order") == "F",
+        "attributes": to_json(dict(keywords.get("attributes") or {})),
+        "dimension_names": None if names is None else list(names),
+        "chunk_key_encoding": None if keys is None else _key_encoding(keys),
+    }
+    return _swath.Description(description), data
+
+
+def codec_list(codecs: Any) -> list[str]:
+    """The JSON of each codec, given none, one or several."""
+    if codecs is None:
+        return []
+    is_one = isinstance(codecs, str | Mapping) or not isinstance(codecs, Iterable)
+    return [_codec(codec) for codec in ([codecs] if is_one else codecs)]
+
+
+def _codec(codec: Any) -> str:
+    if hasattr(codec, "to_dict"):  # zarr-python's
+        # Its Blosc codec holds placeholders for the settings that follow from the data type.
+        unset = getattr(codec, "_tunable_attrs", ())
+        codec = codec.to_dict()
+        for key in unset:
+            del codec["configuration"][key]
+    elif hasattr(codec, "get_config"):  # numcodecs'
+        codec = codec.get_config()
+    if not isinstance(codec, str | Mapping):
+        raise ValueError(f"a codec must be a name, a dictionary or a codec object, not {codec!r}")
+    return to_json(codec)
+
+
+def _key_encoding(encoding: Any) -> str:
+    if hasattr(encoding, "to_dict"):
+        encoding = encoding.to_dict()
+    if isinstance(encoding, Mapping) and "separator" in encoding:
+        encoding = {"name": encoding.get("name"), "configuration": {"separator": encoding["separator"]}}
+    return to_json(encoding)
+
+
+def _piece_shape(given: Any, shape: list[int], what: str) -> list[int] | None:
+    """A chunk or shard shape. One number serves every axis, and -1 or `None` is a whole axis."""
+    if given is None or given is True or _is_auto(given):
+        return None
+    pieces = list(given) if np.iterable(given) else [-1 if given is False else given] * len(shape)
+    for axis, length in enumerate(shape[: len(pieces)]):
+        if pieces[axis] is None or (np.ndim(pieces[axis]) == 0 and pieces[axis] == -1):
+            pieces[axis] = max(length, 1)
+    return lengths(pieces, what)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -1,0 +1,115 @@
+"""NumPy's types and values, as the engine takes them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# These exist only in the `ml_dtypes` package.
+_ML_PREFIXES = ("bfloat16", "float8_", "float6_", "float4_", "int2", "int4", "uint2", "uint4")
+
+
+@functools.lru_cache(maxsize=256)
+def from_spelling(text: str) -> np.dtype[Any]:
+    """The type that the engine spells as the JSON `text`."""
+    return _build(json.loads(text))
+
+
+def to_spelling(dtype: np.dtype[Any]) -> Any:
+    """What the engine calls `dtype`. Gaps between a struct's fields are dropped."""
+    if dtype.names is not None:
+        fields = ((name, dtype[name]) for name in dtype.names)
+        return [
+            [name, to_spelling(field.base), *([field.shape] if field.shape else [])] for name, field in fields
+        ]
+    if dtype.kind == "T":
+        return "string"
+    if dtype.kind == "O":
+        return "bytes"
+    return dtype.name if dtype.name.startswith(_ML_PREFIXES) else dtype.str
+
+
+def parse(dtype: Any, data: NDArray[Any] | None) -> np.dtype[Any]:
+    """The type that a user means by `dtype`, or else that of `data`. Objects stand for `bytes`."""
+    if hasattr(dtype, "to_native_dtype"):  # one of zarr-python's types
+        dtype = dtype.to_native_dtype()
+        dtype = bytes if dtype.kind == "O" else dtype
+    if dtype is str or (isinstance(dtype, str) and dtype in ("str", "string")):
+        return np.dtypes.StringDType()
+    if dtype is bytes or (isinstance(dtype, str) and dtype in ("bytes", "variable_length_bytes")):
+        return np.dtype(object)
+    if isinstance(dtype, str) and dtype.startswith(_ML_PREFIXES):
+        return _build(dtype)
+    parsed: np.dtype[Any] = np.dtype(data.dtype if dtype is None and data is not None else dtype)
+    if parsed.kind != "O":
+        return parsed
+    kinds = set() if data is None else set(map(type, data.flat))
+    if kinds and all(issubclass(kind, str) for kind in kinds):
+        return np.dtypes.StringDType()
+    if kinds and all(issubclass(kind, bytes) for kind in kinds):
+        return parsed
+    raise ValueError("arbitrary objects cannot be stored; for text give dtype=str, and for bytes dtype=bytes")
+
+
+def as_values(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`value` as an array of `dtype`, cast as NumPy's assignment would; with no copy if it is one."""
+    if hasattr(value, "_mask") and np.ma.is_masked(value):
+        raise ValueError(
+            "Zarr has no mask, so masked values would be stored as real; write `value.filled(x)`"
+        )
+    if dtype.kind == "T" and isinstance(value, np.ndarray) and value.dtype.kind == "T":
+        return value
+    return np.asarray(value, dtype=dtype)
+
+
+def to_item(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """The bytes of one element."""
+    if dtype.kind == "T":
+        return str(value).encode()
+    if dtype.kind == "O":
+        return bytes(memoryview(value))
+    if (
+        dtype.kind in "SUV"
+        and not dtype.name.startswith(_ML_PREFIXES)
+        and isinstance(value, int)
+        and value == 0
+    ):
+        return bytes(dtype.itemsize)
+    if isinstance(value, dict):
+        value = tuple(value[name] for name in dtype.names or ())
+    try:
+        with np.errstate(invalid="ignore"):
+            item = np.array(value, dtype=dtype)
+        if item.ndim == 0 and (dtype.kind not in "iu" or item == value):
+            return item.tobytes()
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise ValueError(f"fill value {value!r} is not a value of type {dtype}")
+
+
+def from_item(item: bytes, dtype: np.dtype[Any]) -> Any:
+    """The element that has these bytes."""
+    if dtype.kind == "T":
+        return item.decode()
+    return item if dtype.kind == "O" else np.frombuffer(item, dtype)[0]
+
+
+def _build(spelling: Any) -> np.dtype[Any]:
+    if isinstance(spelling, list):
+        return np.dtype([(name, _build(field), *map(tuple, shape)) for name, field, *shape in spelling])
+    if spelling == "string":
+        return np.dtypes.StringDType()
+    if spelling == "bytes":
+        return np.dtype(object)
+    if spelling.startswith(_ML_PREFIXES):
+        try:
+            spelling = getattr(importlib.import_module("ml_dtypes"), spelling)
+        except ModuleNotFoundError:
+            raise ModuleNotFoundError(f"arrays of {spelling} need the ml_dtypes package") from None
+    dtype: np.dtype[Any] = np.dtype(spelling)
+    return dtype
