@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv/. Only Rust, a C compiler and Python 3.11+ are assumed.
+
+# The newest Python at hand, because the current zarr-python, which the tests compare with, needs 3.12.
+PYTHON ?= $(shell for python in python3.13 python3.12 \
+	$$(ls -dr $$(pyenv root 2>/dev/null)/versions/3.1[23].*/bin/python 2>/dev/null) python3; \
+	do $$python -c 'import venv' 2>/dev/null && echo $$python && break; done)
+RUN = VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/.venv/bin:$$PATH"
+
+.PHONY: demo test lint bench install
+
+demo: install
+	$(RUN) python examples/demo.py
+
+test: .venv/ready lint
+	cargo test --locked --profile quick
+	$(RUN) maturin develop --quiet --profile quick
+	$(RUN) python -m mypy.stubtest swath._swath
+	$(RUN) pytest --numprocesses auto
+
+lint: .venv/ready
+	cargo fmt --all --check
+	$(RUN) cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --no-default-features -- --deny warnings
+	$(RUN) ruff format --check
+	$(RUN) ruff check
+	$(RUN) mypy
+
+# For one suite: make bench ARGS=records
+bench: install
+	$(RUN) python -m bench $(ARGS)
+
+install: .venv/ready
+	$(RUN) maturin develop --quiet --release
+
+.venv/ready: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --requirement requirements-dev.txt
+	touch $@
