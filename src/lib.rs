@@ -2,6 +2,8 @@
 
 #[allow(dead_code, unused_imports)]
 mod base;
+#[cfg(feature = "cli")]
+pub mod cli;
 #[allow(dead_code, unused_imports)]
 mod engine;
 mod layout;

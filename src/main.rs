@@ -1,3 +1,5 @@
 //! The `swath` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    swath::cli::run(std::env::args_os()).into()
+}

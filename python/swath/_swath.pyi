@@ -167,3 +167,5 @@ def record_files_below(folder: str, storage_options: dict[str, str]) -> list[str
 # Adapters
 
 # Conversion and the command line
+
+def run_command(args: list[str]) -> int: ...

@@ -40,6 +40,12 @@ impl Cancel {
         self.0.store(true, Relaxed);
     }
 
+    /// The flag that cancels, for a signal handler to set.
+    #[cfg(feature = "cli")]
+    pub(crate) fn flag(&self) -> Arc<AtomicBool> {
+        self.0.clone()
+    }
+
     /// The token that this thread obeys, or a new one, to pass on to threads that work for it.
     pub(crate) fn current() -> Self {
         CURRENT.with_borrow(Clone::clone).unwrap_or_default()

@@ -1,6 +1,7 @@
 //! `swath._swath`: converts arguments, releases the GIL, makes one engine call, wraps the result.
 
 mod call;
+mod cli;
 mod ndarray;
 mod record;
 mod settings;
@@ -12,6 +13,7 @@ use pyo3::prelude::*;
 fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     call::register(module)?;
+    cli::register(module)?;
     record::register(module)?;
     settings::register(module)?;
     zarr::register(module)?;

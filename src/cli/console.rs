@@ -1,0 +1,69 @@
+//! What a command prints: results on standard output, notes and progress on standard error.
+#![allow(dead_code)]
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Stdout, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
+
+/// Standard output, buffered. Text from a file or a user goes through `Printable` first.
+pub struct Console {
+    out: BufWriter<Stdout>,
+    is_closed: bool,
+}
+
+impl Console {
+    pub fn new() -> Self {
+        Self { out: BufWriter::with_capacity(64 << 10, io::stdout()), is_closed: false }
+    }
+
+    /// Prints a report as JSON.
+    pub fn json(&mut self, report: &Value) -> io::Result<()> {
+        // JSON allows these control characters as they are, and a terminal may obey them.
+        let escape = |c: char| match c {
+            '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", c as u32),
+            _ => c.to_string(),
+        };
+        writeln!(self, "{}", format!("{report:#}").chars().map(escape).collect::<String>())
+    }
+
+    /// Whether the reader of a pipe has left, as `head` does. That is no failure.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    fn watch<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
+        outcome.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl Write for Console {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.out.write(bytes);
+        self.watch(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let flushed = self.out.flush();
+        self.watch(flushed)
+    }
+}
+
+/// Prints a line on standard error, and unlike `eprintln!` does not panic if that is closed.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Shows bytes done, the rate and the time left, on a terminal only and until it is dropped.
+pub fn byte_progress() -> ProgressBar {
+    progress(
+        "{wide_bar} {percent:>3}%  {decimal_bytes} of {decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left",
+    )
+}
+
+/// Progress in the form of an `indicatif` template, on a terminal only and until it is dropped.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("templates are constants");
+    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,43 @@
+//! From a path or URL on the command line to a location.
+#![allow(dead_code)]
+
+use std::path::Path;
+
+use super::{Failure, Outcome};
+use crate::Error;
+use crate::store::{Location, StorageOptions};
+
+/// The options that every command with a path takes.
+#[derive(clap::Args)]
+pub struct Stores {
+    /// A setting of the remote stores, such as anon=true or endpoint_url=URL; may be repeated
+    #[arg(short = 'O', long = "storage-option", value_name = "KEY=VALUE")]
+    options: Vec<String>,
+}
+
+impl Stores {
+    /// The location of `path`. Only a remote one is given the options.
+    pub fn locate(&self, path: &Path) -> Outcome<Location> {
+        self.locate_with(path, &[])
+    }
+
+    /// [`locate`](Self::locate), with more options that are for this path alone.
+    pub fn locate_with(&self, path: &Path, own: &[String]) -> Outcome<Location> {
+        let shared = parse(&self.options)?;
+        let mut options = if is_remote(path) { shared } else { StorageOptions::new() };
+        options.extend(parse(own)?);
+        Location::parse(path, &options).map_err(Failure::Usage)
+    }
+}
+
+/// This is not left to clap, whose errors would repeat a secret.
+fn parse(options: &[String]) -> Outcome<StorageOptions> {
+    let malformed = || Failure::Usage(Error::invalid("write each storage option as KEY=VALUE"));
+    let pairs = options.iter().map(|option| option.split_once('=').ok_or_else(malformed));
+    pairs.map(|pair| pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned()))).collect()
+}
+
+/// A URL that cannot be understood without its options is remote too.
+fn is_remote(path: &Path) -> bool {
+    Location::parse(path, &StorageOptions::new()).map_or(true, |location| location.is_remote())
+}
