@@ -1,22 +1,18 @@
 //! Encoding in the background for a caller that brings its input a little at a time.
 //!
 //! [`in_order`](super::in_order) needs all its input at once. Here the caller hands over one parcel
-//! and goes to fill the next. Threads shared by the whole process encode parcels and deliver them
+//! and goes to fill the next. The [crew](super::crew) encodes parcels and delivers them
 //! in order, and the caller joins in whenever it gets too far ahead.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::base::process::{self, PerProcess};
-use crate::base::{cancel, lock};
-use crate::{Error, ErrorKind, Result, Settings};
+use super::crew::{self, Step};
+use crate::base::{cancel, lock, process};
+use crate::{Error, Result, Settings};
 
-/// How long a background thread waits for work before it ends.
-const IDLE: Duration = Duration::from_secs(1);
 /// A larger parcel is freed after use.
 const MAX_REUSED_NBYTES: usize = 8 << 20;
 
@@ -82,7 +78,7 @@ impl<P: Parcel> Conveyor<P> {
         queue.waiting.push_back((number, parcel));
         queue.sizes.push_back(nbytes);
         drop(queue);
-        let is_helped = CREW.get(Crew::default).ask(Arc::downgrade(&self.belt) as _, threads - 1);
+        let is_helped = crew::ask(&self.belt, threads - 1);
         let window = if is_helped { 3 * threads } else { 0 };
         // A parcel is held twice, plain and encoded, and other calls share the budget.
         self.work_until(|sizes| {
@@ -139,18 +135,10 @@ impl<P: Parcel> Drop for Conveyor<P> {
     }
 }
 
-trait Step: Send + Sync {
-    /// Encodes the oldest waiting parcel, if there is one, and delivers all that are then due.
-    fn step(&self);
-}
-
 impl<P: Parcel> Step for Belt<P> {
+    /// Encodes the oldest waiting parcel, if there is one, and delivers all that are then due.
     fn step(&self) {
-        let bug =
-            |_| Err(Error::new(ErrorKind::Internal, "a task panicked; this is a bug in swath"));
-        if let Err(error) =
-            panic::catch_unwind(AssertUnwindSafe(|| self.try_step())).unwrap_or_else(bug)
-        {
+        if let Err(error) = crew::catch_panic(|| self.try_step()) {
             lock(&self.queue).failure.get_or_insert(error);
             self.moved.notify_all();
         }
@@ -183,65 +171,6 @@ impl<P: Parcel> Belt<P> {
 impl<P> Queue<P> {
     fn take_due(&mut self) -> Option<P> {
         self.encoded.remove(&self.delivered)
-    }
-}
-
-static CREW: PerProcess<Crew> = PerProcess::new();
-
-#[derive(Default)]
-struct Crew {
-    roster: Mutex<Roster>,
-    wake: Condvar,
-}
-
-#[derive(Default)]
-struct Roster {
-    /// One for each parcel sent. Its sender may have encoded it since.
-    requests: VecDeque<Weak<dyn Step>>,
-    threads: usize,
-    idle: usize,
-}
-
-impl Crew {
-    /// Has some thread take a step on `belt`. False if there is no thread to do so.
-    fn ask(&'static self, belt: Weak<dyn Step>, max_threads: usize) -> bool {
-        let mut roster = lock(&self.roster);
-        if roster.idle <= roster.requests.len()
-            && roster.threads < max_threads
-            && thread::Builder::new().name("swath-write".into()).spawn(|| self.serve()).is_ok()
-        {
-            roster.threads += 1;
-        }
-        if roster.threads.min(max_threads) == 0 {
-            return false;
-        }
-        roster.requests.push_back(belt);
-        let any_idle = roster.idle > 0;
-        drop(roster);
-        if any_idle {
-            self.wake.notify_one();
-        }
-        true
-    }
-
-    fn serve(&self) {
-        cancel::never_poll();
-        while let Some(request) = self.next_request() {
-            if let Some(belt) = request.upgrade() {
-                belt.step();
-            }
-        }
-    }
-
-    fn next_request(&self) -> Option<Weak<dyn Step>> {
-        let mut roster = lock(&self.roster);
-        roster.idle += 1;
-        let woken = self.wake.wait_timeout_while(roster, IDLE, |roster| roster.requests.is_empty());
-        let (mut roster, _) = woken.unwrap_or_else(PoisonError::into_inner);
-        let request = roster.requests.pop_front();
-        roster.idle -= 1;
-        roster.threads -= usize::from(request.is_none());
-        request
     }
 }
 

@@ -8,6 +8,8 @@
 mod budget;
 mod cache;
 mod conveyor;
+mod crew;
+mod errand;
 mod merge;
 mod ordered;
 pub mod pool;
@@ -20,6 +22,7 @@ mod write;
 
 pub use cache::{Index, IndexCache, Indexed};
 pub use conveyor::{Conveyor, Parcel};
+pub use errand::Errand;
 pub use merge::Piece;
 pub use ordered::in_order;
 pub use pool::Cost;

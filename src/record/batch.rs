@@ -56,8 +56,21 @@ pub struct Wanted {
     pub slot: usize,
 }
 
+/// Who does a read's work.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Threads {
+    All,
+    /// The others are busy with reads of their own.
+    Caller,
+}
+
 /// Fills each wanted slot.
-pub fn read(files: &Files, mut wanted: Vec<Wanted>, slots: &mut [Slot<'_>]) -> Result<()> {
+pub fn read(
+    files: &Files,
+    mut wanted: Vec<Wanted>,
+    slots: &mut [Slot<'_>],
+    threads: Threads,
+) -> Result<()> {
     wanted.sort_unstable_by_key(|wanted| (wanted.file, wanted.record));
     let by_file: Vec<_> = wanted.chunk_by(|a, b| a.file == b.file).collect();
     let mut cost = Cost { work: 0, memory: 0 };
@@ -69,15 +82,23 @@ pub fn read(files: &Files, mut wanted: Vec<Wanted>, slots: &mut [Slot<'_>]) -> R
         cost.work = cost.work.saturating_add(wanted.len().saturating_mul(nbytes + CHUNK_WORK));
         cost.memory = cost.memory.max(2 * nbytes);
     }
+    if threads == Threads::Caller {
+        cost.work = 0;
+    }
     let mut shared = try_vec(slots.len())?;
     shared.extend(slots.iter_mut().map(Mutex::new));
-    engine::read(&Gathering { files, by_file: &by_file, slots: &shared }, by_file.len(), cost)
+    engine::read(
+        &Gathering { files, by_file: &by_file, slots: &shared, threads },
+        by_file.len(),
+        cost,
+    )
 }
 
 struct Gathering<'a, 'b, 'c> {
     files: &'a Files,
     by_file: &'a [&'a [Wanted]],
     slots: &'a [Mutex<&'b mut Slot<'c>>],
+    threads: Threads,
 }
 
 impl Reading for Gathering<'_, '_, '_> {
@@ -105,8 +126,8 @@ impl Reading for Gathering<'_, '_, '_> {
             let chunk = table.chunk_of(first.record);
             let entry = table.entry(chunk);
             let held = wanted[next..].iter().take_while(|it| it.record < entry.records.end).count();
-            let (work, tag) = (entry.nbytes() + CHUNK_WORK, (chunk, next..next + held));
-            pieces.push(Piece { range: entry.stored, work, tag });
+            let work = if self.threads == Threads::All { entry.nbytes() + CHUNK_WORK } else { 0 };
+            pieces.push(Piece { range: entry.stored, work, tag: (chunk, next..next + held) });
             next += held;
         }
         Ok(pieces)

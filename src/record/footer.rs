@@ -167,11 +167,11 @@ fn read_chunk(object: &Object, start: u64) -> Result<Chunk<'_>> {
 
 impl Table {
     fn parse(group: &Group<'_>, footer_position: u64, records: u64) -> Result<Self> {
-        let chunks = group.ends.len() - 1;
+        let (chunks, values) = (group.ends.len() - 1, &group.values[..]);
         let mut rows = try_vec(chunks + 1)?;
         let (mut numbering, mut first, mut free) = (Numbering::Even(1), 0, 0);
         for chunk in 0..chunks {
-            let [position, decoded_nbytes, count] = parse_entry(group.get(chunk + 1))?;
+            let [position, decoded_nbytes, count] = parse_entry(group, values, chunk)?;
             if !(free..footer_position).contains(&position) || count > footer_position - position {
                 let found =
                     format!("chunk {chunk} cannot be at byte {position} with {count} records");
@@ -253,20 +253,21 @@ impl Table {
     }
 }
 
-#[inline]
-fn parse_entry(entry: &[u8]) -> Result<[u64; 3]> {
-    let mut rest = entry;
-    let mut field = |tag: u8| {
-        rest = rest.strip_prefix(&[tag])?;
-        varint::take(&mut rest).ok()
-    };
-    match (field(0x08), field(0x10), field(0x18)) {
-        (Some(position), Some(nbytes), Some(count)) if rest.is_empty() => {
-            Ok([position, nbytes, count])
-        }
-        _ => Message::parse(entry)
-            .and_then(|any| Ok([any.number(1)?, any.number(2)?, any.number(3)?])),
+/// The position, the decoded size and the number of records.
+#[inline(always)]
+fn parse_entry(group: &Group<'_>, values: &[u8], chunk: usize) -> Result<[u64; 3]> {
+    let (start, end) = (group.ends[chunk] as usize, group.ends[chunk + 1] as usize);
+    // Nearly every entry has its fields in order, and short enough to be read a word at a time.
+    if let Some(bytes) = values[start..].first_chunk::<24>()
+        && let Some((position, first)) = varint::short_field(1, bytes, 0)
+        && let Some((nbytes, second)) = varint::short_field(2, bytes, first)
+        && let Some((count, third)) = varint::short_field(3, bytes, second)
+        && start + third == end
+    {
+        return Ok([position, nbytes, count]);
     }
+    let entry = Message::parse(&values[start..end])?;
+    Ok([entry.number(1)?, entry.number(2)?, entry.number(3)?])
 }
 
 impl Entry {

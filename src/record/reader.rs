@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use swath_codec::Scratch;
 
-use super::batch::{self, Slot, Wanted};
+use super::batch::{self, Slot, Threads, Wanted};
 use super::files::{Files, Opened};
 use super::footer::{Entry, Footer};
 use super::{ReaderOptions, Records};
@@ -24,7 +24,8 @@ pub struct Part {
     pub records: Option<Range<u64>>,
 }
 
-/// The records of one or more files, as one list. Share it freely among threads, and across `fork`.
+/// The records of one or more files, as one list. Clones are cheap and share its files. It works
+/// from many threads, and after `fork`.
 ///
 /// A read fetches only the chunks that it needs, verifies their hashes, and keeps none of them.
 /// The reader holds 12 bytes for each chunk of the files in use, and however many files it has, they
@@ -45,7 +46,10 @@ pub struct Part {
 /// assert_eq!(reader.iter().collect::<Result<Vec<_>, _>>()?, ["a", "b", "c", "b"]);
 /// # Ok::<(), swath::Error>(())
 /// ```
-pub struct Reader {
+#[derive(Clone)]
+pub struct Reader(Arc<Shared>);
+
+struct Shared {
     files: Files,
     spans: Vec<Span>,
     /// How many records there are up to the end of each span.
@@ -105,13 +109,13 @@ impl Reader {
             spans.push(Span { file, records });
             ends.push(len);
         }
-        Ok(Self { files, spans, ends, options })
+        Ok(Self(Arc::new(Shared { files, spans, ends, options })))
     }
 
     /// The number of records.
     #[inline]
     pub fn len(&self) -> u64 {
-        self.ends.last().copied().unwrap_or(0)
+        self.0.ends.last().copied().unwrap_or(0)
     }
 
     /// Whether there are no records.
@@ -121,13 +125,13 @@ impl Reader {
 
     /// The options that it was opened with.
     pub fn options(&self) -> ReaderOptions {
-        self.options
+        self.0.options
     }
 
     /// Its parts, each with its range: another process can open these without counting again.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = Part> {
-        self.spans.iter().map(|span| Part {
-            location: self.files.location(span.file).clone(),
+        self.0.spans.iter().map(|span| Part {
+            location: self.0.files.location(span.file).clone(),
             records: Some(span.records.clone()),
         })
     }
@@ -137,8 +141,8 @@ impl Reader {
     /// # Errors
     /// Those of [`open`](Self::open), if the file has not been opened yet.
     pub fn writer_options(&self) -> Result<Option<String>> {
-        let Some(span) = self.spans.first() else { return Ok(None) };
-        Ok(self.files.footer_with_table(span.file)?.writer_options.clone())
+        let Some(span) = self.0.spans.first() else { return Ok(None) };
+        Ok(self.0.files.footer_with_table(span.file)?.writer_options.clone())
     }
 
     /// Reads one record.
@@ -158,10 +162,7 @@ impl Reader {
     /// # Errors
     /// Those of [`get`](Self::get).
     pub fn read(&self, indices: &[u64]) -> Result<Vec<Bytes>> {
-        let mut slots = try_vec(indices.len())?;
-        slots.resize_with(indices.len(), Slot::default);
-        self.read_into(indices, &mut slots)?;
-        Ok(slots.into_iter().filter_map(Slot::into_owned).collect())
+        self.collect(indices.iter().copied(), indices.len(), Threads::All)
     }
 
     /// [`read`](Self::read), for consecutive records.
@@ -169,12 +170,14 @@ impl Reader {
     /// # Errors
     /// Those of [`get`](Self::get).
     pub fn read_range(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
+        self.read_range_on(range, Threads::All)
+    }
+
+    pub(super) fn read_range_on(&self, range: Range<u64>, threads: Threads) -> Result<Vec<Bytes>> {
         if !range.is_empty() {
             self.locate(range.end - 1)?;
         }
-        let mut indices = try_vec(range.end.saturating_sub(range.start) as usize)?;
-        indices.extend(range);
-        self.read(&indices)
+        self.collect(range.clone(), range.end.saturating_sub(range.start) as usize, threads)
     }
 
     /// [`read`](Self::read), into one slot for each index. To have records decoded straight into
@@ -187,12 +190,7 @@ impl Reader {
         if indices.len() != slots.len() {
             return Err(Error::invalid("there must be one slot for each index"));
         }
-        let mut wanted = try_vec(indices.len())?;
-        for (slot, &index) in indices.iter().enumerate() {
-            let (file, record) = self.locate(index)?;
-            wanted.push(Wanted { file, record, slot });
-        }
-        batch::read(&self.files, wanted, slots)
+        self.fill(indices.iter().copied(), slots, Threads::All)
     }
 
     /// The length of each record, where that is known with no I/O: for a record that has a chunk to
@@ -202,7 +200,7 @@ impl Reader {
         indices.iter().map(move |&index| {
             let (file, record) = self.locate(index).ok()?;
             last.take_if(|(last, _)| *last != file);
-            let (_, footer) = last.get_or_insert_with(|| (file, self.files.footer(file)));
+            let (_, footer) = last.get_or_insert_with(|| (file, self.0.files.footer(file)));
             footer.as_ref()?.entry_of(record)?.record_len()
         })
     }
@@ -211,14 +209,14 @@ impl Reader {
     #[inline]
     pub fn find(&self, index: u64) -> Option<Found> {
         let (file, record) = self.locate(index).ok()?;
-        self.files.location(file).as_path()?;
-        let opened = self.files.opened(file)?;
+        self.0.files.location(file).as_path()?;
+        let opened = self.0.files.opened(file)?;
         Some(Found { entry: opened.index.entry_of(record)?, opened, record })
     }
 
     /// All the records in order. They are read in parallel, some megabytes ahead at most.
-    pub fn iter(&self) -> Records<&Self> {
-        Records::new(self, 0..self.len())
+    pub fn iter(&self) -> Records {
+        Records::new(self.clone(), 0..self.len())
     }
 
     /// The first record of `wanted`, and those after it that are in its chunk or in following chunks
@@ -227,51 +225,82 @@ impl Reader {
     /// # Errors
     /// Those of [`get`](Self::get).
     pub fn window(&self, wanted: Range<u64>, nbytes: usize) -> Result<Range<u64>> {
-        let start = wanted.start;
-        let (mut end, mut room) = (start, nbytes);
-        let (file, _) = self.locate(start)?;
-        let mut first = Some(self.files.footer_with_table(file)?);
-        'spans: for (span, &span_end) in self.spans.iter().zip(&self.ends).skip(self.span_of(start))
+        self.0.files.footer_with_table(self.locate(wanted.start)?.0)?;
+        let (window, _) = self.known_window(wanted, nbytes);
+        // If the file lacks the record, reading it will say so.
+        Ok(window.start..window.end.max(window.start + 1))
+    }
+
+    /// [`window`](Self::window) as far as it is known with no I/O, and the memory that it takes.
+    pub(super) fn known_window(&self, wanted: Range<u64>, nbytes: usize) -> (Range<u64>, usize) {
+        let (mut end, mut weight) = (wanted.start, 0);
+        'spans: for (span, &span_end) in
+            self.0.spans.iter().zip(&self.0.ends).skip(self.span_of(end))
         {
-            let footer = first.take().or_else(|| self.files.footer(span.file));
+            let footer = self.0.files.footer(span.file);
             while end < span_end {
                 let record = span.records.end - (span_end - end);
                 let entry = footer.as_ref().and_then(|footer| footer.entry_of(record));
-                let Some(entry) = entry
-                    .filter(|entry| end == start || (end < wanted.end && entry.weight() <= room))
-                else {
+                let fits = |entry: &Entry| weight == 0 || weight + entry.weight() <= nbytes;
+                let Some(entry) = entry.filter(|entry| end < wanted.end && fits(entry)) else {
                     break 'spans;
                 };
-                room = room.saturating_sub(entry.weight());
-                end = span_end.min(end + (entry.records.end - record));
+                weight += entry.weight();
+                end = span_end.min(wanted.end).min(end + (entry.records.end - record));
             }
         }
-        Ok(start..end.min(wanted.end).max(start + 1))
+        (wanted.start..end, weight)
     }
 
     /// Whether any of its files is a round trip away.
     pub fn is_remote(&self) -> bool {
-        self.files.any_remote()
+        self.0.files.any_remote()
     }
 
     /// Closes the files and frees their indexes. A later read opens them again, as they are then.
     pub fn close_files(&self) {
-        self.files.close();
+        self.0.files.close();
+    }
+
+    fn collect(
+        &self,
+        indices: impl Iterator<Item = u64>,
+        len: usize,
+        threads: Threads,
+    ) -> Result<Vec<Bytes>> {
+        let mut slots = try_vec(len)?;
+        slots.resize_with(len, Slot::default);
+        self.fill(indices, &mut slots, threads)?;
+        Ok(slots.into_iter().filter_map(Slot::into_owned).collect())
+    }
+
+    fn fill(
+        &self,
+        indices: impl Iterator<Item = u64>,
+        slots: &mut [Slot<'_>],
+        threads: Threads,
+    ) -> Result<()> {
+        let mut wanted = try_vec(slots.len())?;
+        for (slot, index) in indices.enumerate() {
+            let (file, record) = self.locate(index)?;
+            wanted.push(Wanted { file, record, slot });
+        }
+        batch::read(&self.0.files, wanted, slots, threads)
     }
 
     /// The number of a record's file, and its own number in that file.
     #[inline]
     fn locate(&self, index: u64) -> Result<(usize, u64)> {
         let at = self.span_of(index);
-        let span = self.spans.get(at).ok_or_else(|| {
+        let span = self.0.spans.get(at).ok_or_else(|| {
             Error::index(format!("record {index} is out of range: there are {}", self.len()))
         })?;
-        Ok((span.file, span.records.end - (self.ends[at] - index)))
+        Ok((span.file, span.records.end - (self.0.ends[at] - index)))
     }
 
     #[inline]
     fn span_of(&self, index: u64) -> usize {
-        self.ends.partition_point(|&end| end <= index)
+        self.0.ends.partition_point(|&end| end <= index)
     }
 }
 

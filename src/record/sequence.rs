@@ -1,96 +1,198 @@
 //! Reading records in order.
+//!
+//! Local files are read in small windows, each on one thread, while the caller uses the last. A
+//! remote window is large, and is read with many requests at once when the caller reaches it.
 
-use std::borrow::Borrow;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::Reader;
-use crate::{ErrorKind, Result};
+use super::batch::Threads;
+use crate::engine::Errand;
+use crate::{ErrorKind, Result, Settings};
 
-/// The window that a run of reads starts with. Each later one is four times the last.
-const FIRST_NBYTES: usize = 64 << 10;
-/// Past these, a larger window is no faster: locally it leaves the caches.
-const LOCAL_NBYTES: usize = 2 << 20;
+/// Enough to pay for a hand-over, and little enough to stay in the caches.
+const LOCAL_NBYTES: usize = 256 << 10;
+const WINDOWS_PER_THREAD: usize = 4;
+/// Remote windows grow fourfold from the first size to the last.
+const FIRST_REMOTE_NBYTES: usize = 2 << 20;
 const REMOTE_NBYTES: usize = 32 << 20;
 
 /// The records that a sequential reader holds: the rest of a group, and whatever it may read ahead.
-#[derive(Debug, Default)]
+///
+/// It works further ahead the longer a run of consecutive reads has lasted. Use it with one reader.
+#[derive(Default)]
 pub struct ReadAhead {
-    nbytes: usize,
     start: u64,
     records: Vec<Bytes>,
+    /// The windows that follow, in order.
+    coming: VecDeque<Window>,
+    /// How many windows this run has had.
+    run: usize,
+}
+
+struct Window {
+    range: Range<u64>,
+    nbytes: usize,
+    records: Errand<Vec<Bytes>>,
 }
 
 impl ReadAhead {
-    /// The record at `index`, if it is held.
-    #[inline]
-    pub fn get(&self, index: u64) -> Option<&Bytes> {
-        self.records.get(index.checked_sub(self.start)? as usize)
-    }
-
-    /// Lets go of what it holds, and reads from `wanted.start` on, but not past `wanted.end`:
-    /// `max_nbytes` of records at most, or else one group. Returns the first record.
+    /// Reads the first record of `wanted`. It holds no more of the rest than fits in `max_nbytes`,
+    /// or else one group.
     ///
     /// # Errors
     /// Those of [`Reader::get`], for that record: a fault further on waits until it is reached.
-    pub fn fill(
+    pub fn read(
         &mut self,
         reader: &Reader,
         wanted: Range<u64>,
         max_nbytes: usize,
     ) -> Result<&Bytes> {
-        let follows = wanted.start == self.start + self.records.len() as u64;
-        let (first, most) = match reader.is_remote() {
-            true => (LOCAL_NBYTES, REMOTE_NBYTES),
-            false => (FIRST_NBYTES, LOCAL_NBYTES),
-        };
-        self.nbytes = if follows { (4 * self.nbytes).clamp(first, most) } else { first };
-        (self.start, self.records) = (wanted.start, Vec::new());
-        let read = |nbytes| reader.read_range(reader.window(wanted.clone(), nbytes)?);
-        self.records = match read(self.nbytes.min(max_nbytes)) {
-            Err(error) if max_nbytes > 0 && error.kind() != ErrorKind::Interrupted => {
-                self.nbytes = 0;
-                read(0)?
+        if self.held(wanted.start).is_none() {
+            self.help(wanted.start).inspect_err(|_| self.coming.clear())?;
+            self.advance(reader, wanted.clone(), max_nbytes)?;
+        }
+        Ok(&self.records[(wanted.start - self.start) as usize])
+    }
+
+    /// [`read`](Self::read), if the record is ready. This never blocks.
+    #[inline]
+    pub fn try_read(
+        &mut self,
+        reader: &Reader,
+        wanted: Range<u64>,
+        max_nbytes: usize,
+    ) -> Option<&Bytes> {
+        if self.held(wanted.start).is_none() {
+            self.next_window(wanted.start).filter(|next| next.records.is_done())?;
+            self.take_next_window(reader, wanted.end, max_nbytes).ok()?;
+        }
+        self.held(wanted.start)
+    }
+
+    #[inline]
+    fn held(&self, index: u64) -> Option<&Bytes> {
+        self.records.get(index.checked_sub(self.start)? as usize)
+    }
+
+    fn next_window(&self, index: u64) -> Option<&Window> {
+        self.coming.front().filter(|next| next.range.contains(&index) && next.records.is_owner())
+    }
+
+    /// Rather than wait for the window of `index`, does the first ones that nobody has begun.
+    fn help(&self, index: u64) -> Result<()> {
+        for window in &self.coming {
+            if self.next_window(index).is_none_or(|next| next.records.is_done()) {
+                break;
             }
-            records => records?,
+            window.records.help()?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, reader: &Reader, wanted: Range<u64>, max_nbytes: usize) -> Result<()> {
+        let follows = wanted.start == self.start + self.records.len() as u64;
+        let outcome = if self.next_window(wanted.start).is_some() {
+            self.take_next_window(reader, wanted.end, max_nbytes)
+        } else {
+            let run = if follows { self.run } else { 0 };
+            let grown = REMOTE_NBYTES.min(FIRST_REMOTE_NBYTES << (2 * run.min(8)));
+            let nbytes = if reader.is_remote() { grown.min(max_nbytes) } else { 0 };
+            self.read_now(reader, wanted.clone(), nbytes, run)
+                .and_then(|()| self.top_up(reader, wanted.end, max_nbytes))
         };
-        Ok(&self.records[0])
+        match outcome {
+            Err(error) if max_nbytes > 0 && error.kind() != ErrorKind::Interrupted => {
+                self.read_now(reader, wanted, 0, 0)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn read_now(
+        &mut self,
+        reader: &Reader,
+        wanted: Range<u64>,
+        nbytes: usize,
+        run: usize,
+    ) -> Result<()> {
+        *self = Self { start: wanted.start, run: run + 1, ..Self::default() };
+        self.records = reader.read_range(reader.window(wanted, nbytes)?)?;
+        Ok(())
+    }
+
+    fn take_next_window(&mut self, reader: &Reader, end: u64, max_nbytes: usize) -> Result<()> {
+        if let Some(Window { range, records, .. }) = self.coming.pop_front() {
+            (self.start, self.records, self.run) = (range.start, records.finish()?, self.run + 1);
+        }
+        self.top_up(reader, end, max_nbytes)
+    }
+
+    /// Starts on as many further windows as it may. This does no I/O.
+    fn top_up(&mut self, reader: &Reader, end: u64, max_nbytes: usize) -> Result<()> {
+        if max_nbytes == 0 || reader.is_remote() {
+            return Ok(());
+        }
+        let Settings { threads, memory, .. } = Settings::current()?;
+        let (most, max_nbytes) = (WINDOWS_PER_THREAD * threads, max_nbytes.min(memory / 4));
+        let window_nbytes = LOCAL_NBYTES.min(max_nbytes / (threads + 1));
+        let mut used = self.records.iter().map(Bytes::len).sum::<usize>()
+            + self.coming.iter().map(|window| window.nbytes).sum::<usize>();
+        // One read after a seek is no run yet.
+        while self.coming.len() < most.min(2 * (self.run - 1)) {
+            let held_end = self.start + self.records.len() as u64;
+            let start = self.coming.back().map_or(held_end, |last| last.range.end);
+            let (range, nbytes) = reader.known_window(start..end, window_nbytes);
+            used += nbytes;
+            if range.is_empty() || used > max_nbytes {
+                break;
+            }
+            let (reader, wanted) = (reader.clone(), range.clone());
+            let records =
+                Errand::start(threads, move || reader.read_range_on(wanted, Threads::Caller));
+            self.coming.push_back(Window { range, nbytes, records });
+        }
+        Ok(())
     }
 }
 
 /// An iterator over consecutive records, which reads ahead in parallel. It ends after an error.
-pub struct Records<R> {
-    reader: R,
+pub struct Records {
+    reader: Reader,
     wanted: Range<u64>,
     ahead: ReadAhead,
+    max_nbytes: usize,
 }
 
-impl<R: Borrow<Reader>> Records<R> {
-    /// The `wanted` records of `reader`, which may be borrowed, owned or shared.
-    pub fn new(reader: R, wanted: Range<u64>) -> Self {
-        Self { reader, wanted, ahead: ReadAhead::default() }
+impl Records {
+    /// The `wanted` records of `reader`. Its read-ahead option, if set, bounds what is held.
+    pub fn new(reader: Reader, wanted: Range<u64>) -> Self {
+        let max_nbytes = Some(reader.options().readahead_nbytes).filter(|&nbytes| nbytes > 0);
+        Self {
+            reader,
+            wanted,
+            ahead: ReadAhead::default(),
+            max_nbytes: max_nbytes.unwrap_or(usize::MAX),
+        }
     }
 
-    /// The next record, if it needs no reading.
+    /// The next record, if it is ready. This never blocks.
     #[inline]
-    pub fn next_held(&mut self) -> Option<&Bytes> {
-        let record = self.ahead.get(self.wanted.start)?;
+    pub fn try_next(&mut self) -> Option<&Bytes> {
+        let record = self.ahead.try_read(&self.reader, self.wanted.clone(), self.max_nbytes)?;
         self.wanted.next().map(|_| record)
     }
 }
 
-impl<R: Borrow<Reader>> Iterator for Records<R> {
+impl Iterator for Records {
     type Item = Result<Bytes>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if let Some(record) = self.next_held() {
-            return Some(Ok(record.clone()));
-        }
         let rest = self.wanted.next()?..self.wanted.end;
-        let reader = self.reader.borrow();
-        let max_nbytes = Some(reader.options().readahead_nbytes).filter(|&nbytes| nbytes > 0);
-        let filled = self.ahead.fill(reader, rest, max_nbytes.unwrap_or(usize::MAX)).cloned();
-        Some(filled.inspect_err(|_| self.wanted = 0..0))
+        let record = self.ahead.read(&self.reader, rest, self.max_nbytes).cloned();
+        Some(record.inspect_err(|_| self.wanted = 0..0))
     }
 }

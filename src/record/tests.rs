@@ -72,7 +72,7 @@ fn a_read_fetches_only_its_chunks() {
     assert_eq!(fetched(), chunk);
     reader.read(&[400, 3, 400, 200]).unwrap();
     assert_eq!(fetched(), 3 * chunk);
-    ReadAhead::default().fill(&reader, 9..500, 0).unwrap();
+    ReadAhead::default().read(&reader, 9..500, 0).unwrap();
     assert_eq!(fetched(), chunk);
     reader.get(7).unwrap();
     assert_eq!(fetched(), chunk, "nothing is kept");
@@ -87,13 +87,9 @@ fn reading_in_order_fetches_each_group_once_and_stays_within_its_allowance() {
     for allowance in [0, 30_000] {
         let (mut ahead, mut total, _) = (ReadAhead::default(), 0, fetched());
         for (index, record) in (0..).zip(&records) {
-            if ahead.get(index).is_none() {
-                ahead.fill(&reader, index..2000, allowance).unwrap();
-                let nbytes = fetched();
-                assert!(nbytes <= 5200.max(allowance as u64));
-                total += nbytes;
-            }
-            assert_eq!(ahead.get(index).unwrap(), record);
+            assert_eq!(ahead.read(&reader, index..2000, allowance).unwrap(), record);
+            total += fetched();
+            assert!(total <= index * 512 + 5200.max(allowance as u64), "{total} at {index}");
         }
         assert!(total < 1_030_000, "{total}");
     }

@@ -20,6 +20,10 @@ pub fn encode(mut value: u64) -> SmallVec<[u8; 16]> {
 /// Takes a number from the front of `input`.
 #[inline]
 pub fn take(input: &mut &[u8]) -> Result<u64> {
+    if let [byte @ ..0x80, ref rest @ ..] = **input {
+        *input = rest;
+        return Ok(byte.into());
+    }
     let mut value = 0;
     for (i, &byte) in input.iter().take(10).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * i);
@@ -29,6 +33,24 @@ pub fn take(input: &mut &[u8]) -> Result<u64> {
         }
     }
     Err(Error::corrupt("a number is cut short or too large"))
+}
+
+/// The number `field`, if it lies at `at` and takes 8 bytes at most, tag and all; and where it ends.
+#[inline(always)]
+pub fn short_field(field: u8, bytes: &[u8; 24], at: usize) -> Option<(u64, usize)> {
+    let word = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?);
+    if word as u8 != field << 3 {
+        return None;
+    }
+    // A branch for each length is well predicted, and lets the next field start at once.
+    let mut value = 0;
+    for len in 1..8 {
+        value |= (word >> (8 * len) & 0x7f) << (7 * (len - 1));
+        if word >> (8 * len) & 0x80 == 0 {
+            return Some((value, at + len + 1));
+        }
+    }
+    None
 }
 
 /// Takes `len` bytes from the front of `input`.

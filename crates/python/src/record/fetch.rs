@@ -8,16 +8,15 @@ use std::{ptr, slice};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
-use swath::record::{Bytes, Found, Reader, Slot};
+use swath::record::{Bytes, Found, Reader, Records, Slot};
 
 use super::{attached, detached};
 
 /// A chunk up to this size is read in less time than it takes to hand the GIL to a waiting thread
 /// and get it back.
 const GIL_HELD_NBYTES: usize = 16 << 10;
-/// A range is read in windows, so that what is held twice is little.
-const LOCAL_WINDOW_NBYTES: usize = 8 << 20;
-const REMOTE_WINDOW_NBYTES: usize = 64 << 20;
+/// A range is read in windows, to bound what may be held twice.
+const WINDOW_NBYTES: usize = 64 << 20;
 
 /// Reads one record.
 #[inline]
@@ -70,14 +69,33 @@ pub fn range<'py>(
     mut range: Range<u64>,
 ) -> PyResult<Bound<'py, PyList>> {
     let list = PyList::empty(py);
-    let nbytes = if reader.is_remote() { REMOTE_WINDOW_NBYTES } else { LOCAL_WINDOW_NBYTES };
     while !range.is_empty() {
-        let window = detached(py, || reader.window(range.clone(), nbytes))?;
+        let window = detached(py, || reader.window(range.clone(), WINDOW_NBYTES))?;
+        let has_lens = reader.known_lens(&[window.start]).all(|len| len.is_some());
+        if !reader.is_remote() && !has_lens {
+            break;
+        }
         range.start = window.end;
         extend(&list, reader, &window.collect::<Vec<_>>())?;
         py.check_signals()?;
     }
+    // Records in groups must be copied, which this thread does while others decode.
+    let mut records = Records::new(reader.clone(), range);
+    while let Some(record) = next(py, &mut records)? {
+        list.append(record)?;
+        py.check_signals()?;
+    }
     Ok(list)
+}
+
+/// The next of `records`. The GIL is released only if it is not ready.
+#[inline]
+pub fn next<'py>(py: Python<'py>, records: &mut Records) -> PyResult<Option<Bound<'py, PyBytes>>> {
+    if let Some(record) = records.try_next() {
+        return copy(py, record).map(Some);
+    }
+    let record = detached(py, || records.next().transpose())?;
+    record.map(|record| copy(py, &record)).transpose()
 }
 
 fn extend(list: &Bound<'_, PyList>, reader: &Reader, indices: &[u64]) -> PyResult<()> {

@@ -5,8 +5,8 @@
 use std::ffi::OsString;
 use std::mem;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -22,7 +22,7 @@ type PartTuple = (OsString, Option<(u64, u64)>);
 /// A list of records: what the two Python classes share.
 #[pyclass(frozen, subclass, module = "swath._swath")]
 pub struct RecordSource {
-    reader: Mutex<Option<Arc<Reader>>>,
+    reader: Mutex<Option<Reader>>,
 }
 
 #[pymethods]
@@ -81,7 +81,7 @@ impl RecordSource {
 
 impl RecordSource {
     #[inline]
-    fn reader(&self, py: Python<'_>) -> PyResult<Arc<Reader>> {
+    fn reader(&self, py: Python<'_>) -> PyResult<Reader> {
         let unopened = || PyRuntimeError::new_err("the data source's __init__ has not run");
         lock(py, &self.reader).clone().ok_or_else(unopened)
     }
@@ -96,7 +96,7 @@ pub struct RecordReader {
 }
 
 enum State {
-    Open(Arc<Reader>),
+    Open(Reader),
     /// As in `array_record`, a failure to open is raised by the methods, not by the constructor.
     Failed(PyErr),
     Closed,
@@ -239,7 +239,7 @@ impl RecordReader {
 
 impl RecordReader {
     #[inline]
-    fn reader(&self, py: Python<'_>) -> PyResult<Arc<Reader>> {
+    fn reader(&self, py: Python<'_>) -> PyResult<Reader> {
         match &*lock(py, &self.state) {
             State::Open(reader) => Ok(reader.clone()),
             State::Failed(error) => Err(error.clone_ref(py)),
@@ -268,27 +268,27 @@ impl RecordReader {
         reader: &Reader,
         index: u64,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        if let Some(record) = lock(py, &self.ahead).get(index) {
+        let nbytes = reader.options().readahead_nbytes;
+        if let Some(record) = lock(py, &self.ahead).try_read(reader, index..reader.len(), nbytes) {
             return fetch::copy(py, record);
         }
-        let nbytes = reader.options().readahead_nbytes;
         if nbytes == 0
             && let Some(found) = reader.find(index).filter(|found| found.known_len().is_some())
         {
             return fetch::found_record(py, &found);
         }
         let mut ahead = mem::take(&mut *lock(py, &self.ahead));
-        let record = detached(py, || ahead.fill(reader, index..reader.len(), nbytes).cloned());
+        let record = detached(py, || ahead.read(reader, index..reader.len(), nbytes).cloned());
         *lock(py, &self.ahead) = ahead;
         fetch::copy(py, &record?)
     }
 }
 
 #[pyclass(module = "swath._swath")]
-pub struct RecordIterator(Records<Arc<Reader>>);
+pub struct RecordIterator(Records);
 
 impl RecordIterator {
-    fn new(reader: Arc<Reader>) -> Self {
+    fn new(reader: Reader) -> Self {
         let all = 0..reader.len();
         Self(Records::new(reader, all))
     }
@@ -301,11 +301,7 @@ impl RecordIterator {
     }
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        if let Some(record) = self.0.next_held() {
-            return fetch::copy(py, record).map(Some);
-        }
-        let record = detached(py, || self.0.next().transpose())?;
-        record.map(|record| fetch::copy(py, &record)).transpose()
+        fetch::next(py, &mut self.0)
     }
 }
 
@@ -314,7 +310,7 @@ fn open(
     parts: Vec<PartTuple>,
     options: &str,
     storage_options: &StorageOptions,
-) -> PyResult<Arc<Reader>> {
+) -> PyResult<Reader> {
     let options: ReaderOptions = attached(py, || options.parse())?;
     let part = |(path, records): PartTuple| {
         let records = records.map(|(start, end)| start..end);
@@ -322,7 +318,7 @@ fn open(
     };
     detached(py, || {
         let parts = parts.into_iter().map(part).collect::<swath::Result<Vec<_>>>()?;
-        Reader::open_parts(&parts, options).map(Arc::new)
+        Reader::open_parts(&parts, options)
     })
 }
 
