@@ -8,6 +8,8 @@ import textwrap
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["servers"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

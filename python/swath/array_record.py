@@ -16,6 +16,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from swath import _swath
+from swath._location import engine_options
 
 __all__ = [
     "ArrayRecordDataSource",
@@ -83,7 +84,7 @@ class ArrayRecordWriter(_swath.RecordWriter):
         **_ignored: object,
     ) -> None:
         self._path = os.fspath(path)
-        self._open(self._path, options, _strings(storage_options))
+        self._open(self._path, options, engine_options(storage_options))
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +135,7 @@ class ArrayRecordReader(_swath.RecordReader):
         self._arguments = (
             path if is_absolute else os.path.join(os.getcwd(), path),
             options,
-            _strings(storage_options),
+            engine_options(storage_options),
         )
         self._open(*self._arguments)
 
@@ -184,7 +185,7 @@ class ArrayRecordDataSource(_swath.RecordSource):
         if len(items) == 0:
             raise ValueError("a data source needs at least one path")
         self._reader_options = ",".join(f"{key}:{value}" for key, value in (reader_options or {}).items())
-        self._storage_options = _strings(storage_options)
+        self._storage_options = engine_options(storage_options)
         parts = [part for item in items for part in _parts_of(item, self._storage_options)]
         self._paths = [path for path, _ in parts]
         self._open(parts, self._reader_options, self._storage_options)
@@ -250,11 +251,7 @@ def recover(path: _Path, *, storage_options: Mapping[str, object] | None = None)
     Each has passed its hashes. If `path` does not exist, this reads what an unfinished writer of it left.
     A file without one sound chunk raises `CorruptError`.
     """
-    return Recovery(_swath.RecordRecovery(os.fspath(path), _strings(storage_options)))
-
-
-def _strings(storage_options: Mapping[str, object] | None) -> dict[str, str]:
-    return {key: str(value) for key, value in (storage_options or {}).items() if value is not None}
+    return Recovery(_swath.RecordRecovery(os.fspath(path), engine_options(storage_options)))
 
 
 def _parts_of(item: object, storage_options: dict[str, str]) -> list[_Part]:
@@ -277,7 +274,7 @@ def _range_of(path: str, start: int, end: int) -> _Part:
 def _matches(pattern: str, storage_options: dict[str, str]) -> list[str]:
     """The files that a pattern stands for. A name that is no pattern, or is a file's own, has none."""
     wildcard = re.search(r"[*?[]", pattern)
-    if wildcard is None or pattern.lower().startswith(("http://", "https://")):
+    if wildcard is None or re.match(r"https?://|\w+://.*\?.*=", pattern, re.IGNORECASE):
         return []
     if "://" not in pattern:
         return (

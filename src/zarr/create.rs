@@ -156,12 +156,8 @@ fn clear_except(location: &Location, spared: Option<&str>, batch: &Batch) -> Res
     batch.finish()?;
     let is_spared =
         |entry: &Entry| entry.name == MARKER || Some(&*entry.name) == spared || is_lock(entry);
-    let doomed: Vec<Location> = entries
-        .iter()
-        .filter(|entry| !is_spared(entry) && !NAMES.contains(&&*entry.name))
-        .map(|entry| location.join(&entry.name))
-        .collect();
-    doomed.iter().try_for_each(|member| member.remove(batch))
+    let is_doomed = |entry: &&Entry| !is_spared(entry) && !NAMES.contains(&&*entry.name);
+    location.remove_members(&entries.iter().filter(is_doomed).cloned().collect::<Vec<_>>(), batch)
 }
 
 /// An array that had lost only some chunks would read as if they held the fill value.

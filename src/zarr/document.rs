@@ -24,6 +24,8 @@ pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
 const MAX_NBYTES: u64 = 256 << 20;
 /// What is fetched of a remote document before its size is known.
 const USUAL: Prefetch = Prefetch::All(64 << 10);
+/// For a node that is opened alone, and may hold the consolidated metadata of thousands.
+const ROOMY: Prefetch = Prefetch::All(4 << 20);
 /// Reading and parsing a document takes about as long as decoding this much.
 pub(super) const WORK: usize = 16 << 10;
 
@@ -271,7 +273,7 @@ impl Reading for Fetch<'_> {
     fn request(&self, i: usize) -> Request<'_> {
         Request {
             location: self.nodes[i / self.names.len()].join(self.names[i % self.names.len()]),
-            prefetch: USUAL,
+            prefetch: if self.nodes.len() == 1 { ROOMY } else { USUAL },
             cache: None,
         }
     }
