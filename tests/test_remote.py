@@ -16,8 +16,8 @@ import zarr
 from servers import CREDENTIALS, HANG_UP, Request, Response, Server
 from swath.array_record import ArrayRecordDataSource, ArrayRecordReader, ArrayRecordWriter
 
-DATA = np.random.default_rng(0).integers(1, 60000, (256, 512), dtype="uint16")
-LAYOUT = {"chunks": (16, 16), "shards": (128, 512)}
+DATA = np.random.default_rng(0).integers(1, 60000, (256, 2048), dtype="uint16")
+LAYOUT = {"chunks": (16, 16), "shards": (128, 2048)}
 FEW_RETRIES = {"max_retries": 1}
 
 
@@ -97,7 +97,7 @@ def test_opening_again_makes_no_new_connection(served):
 
 
 def test_many_small_objects_are_fetched_at_once(web):
-    swath.create(web.folder / "a", data=DATA, chunks=(32, 32), sync=False)
+    swath.create(web.folder / "a", data=DATA, chunks=(32, 128), sync=False)
     array = swath.open(web / "a")
     web.server.fault = together(128)
     np.testing.assert_array_equal(array[...], DATA)
@@ -281,7 +281,7 @@ def test_an_update_that_loses_a_race_is_made_again(s3, stored):
 
     s3.server.fault = once(lambda request: chunk_writes([request]), rival_first)
     stored[2] = 2
-    np.testing.assert_array_equal(stored[:4], [DATA[0], [1] * 512, [2] * 512, DATA[3]])
+    np.testing.assert_array_equal(stored[:4], [DATA[0], [1] * 2048, [2] * 2048, DATA[3]])
 
 
 @pytest.mark.parametrize("answer", [HANG_UP, Response(500)], ids=["hang-up", "500"])
@@ -292,7 +292,7 @@ def test_an_append_whose_answer_is_lost_is_made_once(s3, stored, answer):
 
     s3.server.fault = once(lambda r: r.method == "PUT" and r.path.endswith("zarr.json"), lose_answer)
     stored.append(DATA[:3])
-    assert swath.open(s3 / "a", storage_options=s3.options).shape == (259, 512)
+    assert swath.open(s3 / "a", storage_options=s3.options).shape == (259, 2048)
 
 
 @pytest.mark.parametrize("is_silent", [True, False])
