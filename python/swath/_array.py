@@ -152,6 +152,10 @@ class Array(Node[_swath.Array]):
             raise ValueError("a stored array cannot be viewed without a copy")
         return np.asarray(self[...], dtype=dtype)
 
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        # The options tell apart two servers that have the same bucket.
+        return "swath.Array", self._native.place.__getnewargs_ex__(), self._native.metadata
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array of no dimensions has no length")
