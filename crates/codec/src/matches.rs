@@ -24,26 +24,7 @@ pub(crate) fn common_len(a: &[u8], b: &[u8]) -> usize {
     len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Bit `i` is set if `a[i] == b[i]`.
-#[inline(always)]
-pub(crate) fn equal_mask(a: &[u8; 64], b: &[u8; 64]) -> u64 {
-    let lanes = a.as_chunks().0.iter().zip(b.as_chunks().0);
-    lanes
-        .enumerate()
-        .fold(0, |mask, (lane, (a, b))| mask | u64::from(equal_lanes(*a, *b)) << (16 * lane))
-}
-
-#[cfg(target_arch = "x86_64")]
-#[expect(unsafe_code, reason = "vector instructions")]
-#[inline(always)]
-fn equal_lanes(a: [u8; 16], b: [u8; 16]) -> u16 {
-    use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8};
-    // SAFETY: every x86-64 processor has SSE2.
-    unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(bytemuck::cast(a), bytemuck::cast(b))) as u16 }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-#[inline(always)]
-fn equal_lanes(a: [u8; 16], b: [u8; 16]) -> u16 {
-    (0..16).fold(0, |mask, at| mask | u16::from(a[at] == b[at]) << at)
+/// Whether `bytes` is one byte over and over.
+pub(crate) fn is_run(bytes: &[u8]) -> bool {
+    bytes.split_first().is_some_and(|(_, rest)| *rest == bytes[..rest.len()])
 }

@@ -17,9 +17,20 @@ const MAX_DISTANCE: usize = FAR + u16::MAX as usize;
 /// Matches stop this far from the end, which c-blosc's decoder counts on.
 const END_MARGIN: usize = 4;
 
-/// Writes one stream and returns its size, or `None` if it would be no smaller than `src`.
+/// Writes one stream and returns its size, or `None` to leave it raw.
 /// `dst` must be longer than `src` by a sixteenth and 64 bytes.
-pub(super) fn compress(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
+pub(super) fn compress(src: &[u8], dst: &mut [u8], level: u8) -> Result<Option<usize>> {
+    // Below its highest level c-blosc leaves a stream raw if this stretch shrinks little, and is the faster for it.
+    const PROBE_LEN: usize = 4096;
+    if let Some(probe) = src[src.len() - src.len() / 4..].get(..PROBE_LEN).filter(|_| level < 9)
+        && search(probe, dst)?.is_none_or(|len| len > PROBE_LEN - PROBE_LEN / 16)
+    {
+        return Ok(None);
+    }
+    search(src, dst)
+}
+
+fn search(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
     let Some(end) = src.len().checked_sub(END_MARGIN).filter(|&end| end > 12) else {
         return Ok(None);
     };
@@ -40,6 +51,10 @@ pub(super) fn compress(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
             misses += 1;
             at += 1 + misses / 64;
             continue;
+        }
+        if distance == 1 {
+            // The start of a run is the place from which a later match can go on beyond it.
+            table[hash(at)] = from as u32;
         }
         while at > pending && from > 0 && src[at - 1] == src[from - 1] {
             (at, from, len) = (at - 1, from - 1, len + 1);
@@ -123,6 +138,7 @@ fn decode(src: &[u8], dst: &mut [u8]) -> Option<usize> {
     }
 }
 
+/// Repeats the `len` bytes that start `distance` before `at`, and may write some more. `None` if they lie outside `dst`.
 #[inline]
 fn copy_match(dst: &mut [u8], at: usize, distance: usize, len: usize) -> Option<()> {
     const WIDE: usize = 32;

@@ -64,6 +64,15 @@ fn decode_block(
     }
     let stream_len = len / nstreams;
     match header.shuffle {
+        Shuffle::None if nstreams == 1 && header.format == Format::Zstd => {
+            match take_stream(&mut streams)? {
+                raw if raw.len() == len => {
+                    block[part.clone()].copy_from_slice(&raw[part]);
+                    Ok(())
+                }
+                compressed => zstd::decode_into(compressed, block, Some(&[part])),
+            }
+        }
         Shuffle::None => decode_streams(header.format, streams, block, stream_len),
         Shuffle::Bit => {
             decode_streams(header.format, streams, &mut shuffled[..len], stream_len)?;

@@ -1,32 +1,12 @@
-//! Writing a frame.
+//! Writing a frame whose layout is settled.
 
-use super::header::{HEADER_LEN, Header, MAX_LEN, WORD_LEN};
-use super::plan::Explicit;
-use super::{Compressor, Options, Shuffle};
-use crate::{Result, Scratch, shuffle, size};
-
-pub(crate) fn encode(plain: &[u8], options: &Options, out: &mut Scratch) -> Result<()> {
-    if plain.len() > MAX_LEN {
-        return Err(size::too_large("blosc", plain.len(), MAX_LEN));
-    }
-    let typesize = if (1..=255).contains(&options.typesize) { options.typesize } else { 1 };
-    let mut options = Options { typesize, ..*options };
-    if options.compressor == Compressor::Auto {
-        options = Options {
-            compressor: Compressor::Zstd,
-            level: 1,
-            shuffle: Shuffle::Byte,
-            blocksize: 0,
-            typesize,
-        };
-    }
-    let plan = Explicit::new(plain, &options)?;
-    write_frame(plain, plan.header, out, |_, src, dst| plan.compress(src, dst))
-}
+use super::Shuffle;
+use super::header::{HEADER_LEN, Header, WORD_LEN};
+use crate::{Result, Scratch, shuffle};
 
 /// Appends a frame. `compress` gets a stream's number within its block, its plain bytes and ample room; it returns
 /// the size that it wrote, or `None` to have the stream stored raw.
-fn write_frame(
+pub(super) fn write_frame(
     plain: &[u8],
     mut header: Header,
     out: &mut Scratch,
@@ -34,11 +14,7 @@ fn write_frame(
 ) -> Result<()> {
     let stored_len = HEADER_LEN + plain.len();
     // Writing stops at the first stream to pass `stored_len`, and no codec needs more than this for one stream.
-    let spare = if header.stored {
-        0
-    } else {
-        2 * header.block_len / header.nstreams(header.block_len).min(2) + 1024
-    };
+    let spare = if header.stored { 0 } else { 2 * header.block_len + 1024 };
     out.append_with(stored_len + spare + header.nblocks() * WORD_LEN, |dst| {
         let written =
             if header.stored { None } else { write_blocks(plain, &header, dst, compress)? };
@@ -85,7 +61,11 @@ fn write_blocks(
 }
 
 /// The block after the frame's shuffle.
-fn regroup<'a>(block: &'a [u8], header: &Header, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+pub(super) fn regroup<'a>(
+    block: &'a [u8],
+    header: &Header,
+    buffer: &'a mut [u8],
+) -> Result<&'a [u8]> {
     match header.shuffle {
         Shuffle::None => return Ok(block),
         Shuffle::Byte => shuffle::shuffle(block, &mut buffer[..block.len()], header.typesize),

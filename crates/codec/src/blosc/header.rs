@@ -11,7 +11,7 @@ pub(super) const WORD_LEN: usize = 4;
 
 /// c-blosc's limits on the plain size and on a block.
 pub(super) const MAX_LEN: usize = i32::MAX as usize - HEADER_LEN;
-pub(super) const MAX_BLOCK_LEN: usize = (i32::MAX as usize - 255 * WORD_LEN) / 3;
+const MAX_BLOCK_LEN: usize = (i32::MAX as usize - 255 * WORD_LEN) / 3;
 
 /// Readers split a block only into this many planes at most, of this length at least, whatever the flags say.
 pub(super) const MAX_PLANES: usize = 16;
@@ -48,6 +48,20 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// A layout with blocks of about `block_len` bytes, within what c-blosc accepts, that is split if it can be.
+    pub(super) fn new(
+        format: Format,
+        shuffle: Shuffle,
+        typesize: usize,
+        plain_len: usize,
+        block_len: usize,
+    ) -> Self {
+        let len = block_len.clamp(MIN_PLANE_LEN, MAX_BLOCK_LEN).min(plain_len);
+        let block_len = if len > typesize { len - len % typesize } else { len.max(1) };
+        let split = typesize <= MAX_PLANES && block_len >= MIN_PLANE_LEN * typesize;
+        Self { format, shuffle, stored: plain_len == 0, split, typesize, plain_len, block_len }
+    }
+
     /// The header, and the frame without any spare bytes after it. The frame holds all its offsets, or if it is
     /// stored all its bytes.
     pub(super) fn parse(encoded: &[u8]) -> Result<(Self, &[u8])> {

@@ -7,14 +7,16 @@
 //! stream  u32 size | data, which is raw if that is the plain size
 //! ```
 
+mod auto;
 mod blosclz;
 mod decode;
 mod encode;
+mod explicit;
 mod header;
-mod plan;
 
+use self::header::MAX_LEN;
+use crate::{Result, Scratch, size};
 pub(crate) use decode::{decode_into, plain_len};
-pub(crate) use encode::encode;
 
 /// How frames are written. Each frame records what a reader needs.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -59,4 +61,19 @@ pub enum Shuffle {
     Byte,
     /// Bit by bit.
     Bit,
+}
+
+pub(crate) fn encode(plain: &[u8], options: &Options, out: &mut Scratch) -> Result<()> {
+    if plain.len() > MAX_LEN {
+        return Err(size::too_large("blosc", plain.len(), MAX_LEN));
+    }
+    let typesize = if (1..=255).contains(&options.typesize) { options.typesize } else { 1 };
+    match options.compressor {
+        Compressor::Auto => auto::encode(plain, typesize, out),
+        _ => explicit::encode(
+            plain,
+            &Options { typesize, level: options.level.min(9), ..*options },
+            out,
+        ),
+    }
 }

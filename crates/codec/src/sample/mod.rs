@@ -2,10 +2,17 @@
 //!
 //! Samples are counted in bytes and lie at fixed places, so the same input always gets the same answer.
 
+mod anchors;
+mod estimate;
+mod histogram;
 mod noise;
 
 use std::ops::Range;
 
+pub use anchors::with_far_repeats;
+pub use estimate::Estimate;
+pub(crate) use estimate::SCARCE_LITERAL_SIZE;
+pub use histogram::Histogram;
 pub(crate) use noise::is_noise;
 
 /// The size of a sample.

@@ -1,8 +1,9 @@
 //! Recognizing data that no general codec shrinks, at a fraction of the cost of trying.
 
+use std::ops::{ControlFlow, RangeInclusive};
+
+use super::anchors::{self, SPAN};
 use super::places;
-use crate::Scratch;
-use crate::matches::{equal_mask, read_u64};
 
 /// Of each sample, this many runs of 64 bytes are counted.
 const RUNS: usize = 16;
@@ -31,45 +32,17 @@ fn is_flat(sample: &[u8]) -> bool {
     equal_pairs * 256 * 100 <= 64 * RUNS * (64 * RUNS - 1) * 112
 }
 
-/// Looks between and across the samples, at *anchors*: places where a byte is followed by the same byte.
-///
-/// Content decides where anchors lie, so both copies of a repeat have the same ones, however far apart they are.
-/// Noise has one in 256 bytes; runs and text have many more, and short patterns and ramps often have none.
+/// Looks between and across the samples. Runs, short patterns and ramps have no anchors, or far too many.
 fn has_structure(data: &[u8]) -> bool {
-    const SPAN: usize = 2048;
     // Noise averages 8 anchors in a span, and falls outside this range once in 2,500 spans.
-    const USUAL: std::ops::RangeInclusive<u32> = 1..=20;
-    let table_log = (data.len() / 128).ilog2().clamp(6, 16);
-    let Ok(mut seen) = Scratch::new(size_of::<u32>() << table_log) else { return true };
-    seen.fill(0);
-    let seen: &mut [u32] = bytemuck::cast_slice_mut(&mut seen);
-    let (mut anchors, mut doubtful) = ([0_u16; SPAN + 64], 0);
-    for start in (0..data.len() - 8).step_by(SPAN) {
-        let span = &data[start..data.len().min(start + SPAN + 8)];
-        let mut count = 0;
-        for (index, (here, next)) in
-            span[..span.len() - 8].as_chunks().0.iter().zip(span[1..].as_chunks().0).enumerate()
-        {
-            // Two anchors are noted whether they exist or not, since a branch on noise is mispredicted.
-            let mut mask = equal_mask(here, next);
-            for _ in 0..2 {
-                anchors[count] = (64 * index) as u16 + mask.trailing_zeros() as u16;
-                count += usize::from(mask != 0);
-                mask &= mask.wrapping_sub(1);
-            }
-        }
-        for &anchor in &anchors[..count] {
-            let hash = (read_u64(span, anchor.into()) << 16).wrapping_mul(0x9e37_79b1_85eb_ca87);
-            let (slot, print) =
-                (&mut seen[(hash >> (64 - table_log)) as usize], (hash >> 16) as u32);
-            doubtful += if std::mem::replace(slot, print) == print { 256 } else { 0 };
-        }
-        doubtful += if USUAL.contains(&(count as u32)) || span.len() < SPAN { 0 } else { SPAN };
-        if doubtful > data.len() / 100 {
-            return true;
-        }
-    }
-    false
+    const USUAL: RangeInclusive<usize> = 1..=20;
+    let (mut doubtful, tolerated) = (0, data.len() / 100);
+    let scanned = anchors::scan(data, 1, 8, |span| {
+        doubtful += 256 * span.repeats.len();
+        doubtful += if USUAL.contains(&span.nanchors) || span.len < SPAN { 0 } else { SPAN };
+        if doubtful > tolerated { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    scanned.is_err() || doubtful > tolerated
 }
 
 #[cfg(test)]

@@ -1,11 +1,20 @@
 //! Zstandard frames.
 
+mod bits;
 mod frame;
+mod fse;
+mod huffman;
 mod library;
+mod literals;
+mod planes;
+mod sequences;
 
 use zstd_safe::CParameter;
 
-use self::frame::{Frame, Kind};
+use self::frame::{Block, Frame, Kind};
+use self::literals::Section;
+pub(crate) use self::planes::{PlaneCoder, compress_constant, compress_planes};
+pub(crate) use self::sequences::compress as compress_runs;
 use crate::need::{self, Need};
 use crate::{Error, Result, Scratch, sample, size};
 
@@ -47,8 +56,12 @@ pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch
 pub(crate) fn decode_into(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
     if let Some(frame) = Frame::parse(encoded) {
         size::check("zstd", usize::try_from(frame.content_len).ok(), out.len())?;
-        if frame.blocks().all(|block| block.kind != Kind::Compressed) {
-            return copy_blocks(&frame, out, need);
+        // Where codes are so long that a look-up decodes one byte, libzstd's Huffman decoder is the faster.
+        let long_codes = (out.len() - out.len() / 8..out.len()).contains(&encoded.len());
+        let mostly_needed =
+            need::within(need, 0..out.len()).is_some_and(|hull| hull.len() > out.len() / 2);
+        if !(long_codes && mostly_needed) && decode_separate_blocks(&frame, out, need).is_some() {
+            return Ok(());
         }
         let enough = need::within(need, 0..out.len()).map_or(0, |hull| hull.end);
         if enough < out.len() && frame.blocks().nth(1).is_some() {
@@ -74,21 +87,35 @@ pub(crate) fn decode(encoded: &[u8], limit: usize) -> Result<Scratch> {
     size::retry_larger("zstd", guess, limit, |out| library::decompress(encoded, out))
 }
 
-/// Decodes the needed parts of a frame that has no compressed block.
-fn copy_blocks(frame: &Frame, out: &mut [u8], need: Need) -> Result<()> {
-    size::check(
-        "zstd",
-        frame.blocks().try_fold(0_usize, |len, block| len.checked_add(block.size)),
-        out.len(),
-    )?;
-    let mut at = 0;
+/// Decodes the needed blocks of a frame that has no matches. `None` for other frames and for damaged ones.
+fn decode_separate_blocks(frame: &Frame, out: &mut [u8], need: Need) -> Option<()> {
+    let len =
+        frame.blocks().try_fold(0_usize, |len, block| len.checked_add(separate_len(&block)?))?;
+    (len == out.len()).then_some(())?;
+    let (mut at, mut code) = (0, None);
     for block in frame.blocks() {
-        if block.kind == Kind::Raw {
-            need::copy(block.body, out, at, need);
-        } else if let Some(part) = need::within(need, at..at + block.size) {
-            out[part].fill(block.body[0]);
+        let span = at..at + separate_len(&block)?;
+        at = span.end;
+        let Some(part) = need::within(need, span.clone()) else {
+            if block.kind == Kind::Compressed {
+                code = Section::parse(block.body)?.0.code().or(code);
+            }
+            continue;
+        };
+        match block.kind {
+            Kind::Raw => need::copy(block.body, out, span.start, need),
+            Kind::Run => out[part].fill(block.body[0]),
+            Kind::Compressed => Section::parse(block.body)?.0.decode(&mut code, &mut out[span])?,
         }
-        at += block.size;
     }
-    Ok(())
+    Some(())
+}
+
+/// The decoded size of a block that stands on its own.
+fn separate_len(block: &Block) -> Option<usize> {
+    if block.kind != Kind::Compressed {
+        return Some(block.size);
+    }
+    let (literals, sequences) = Section::parse(block.body)?;
+    (sequences == [0]).then_some(literals.plain_len)
 }

@@ -1,0 +1,144 @@
+//! Weighing time against size.
+//!
+//! Times are nanoseconds to encode and decode once, measured on one core of an AMD EPYC. They are constants, so the
+//! choice is the same on every machine.
+
+use super::survey::{Plane, Survey};
+use crate::blosc::header::{Format, MAX_PLANES};
+use crate::sample::Estimate;
+
+/// What a byte less is worth in time: about that of writing it to a fast disk and reading it back.
+const BYTE_PRICE: f32 = 1.0;
+
+/// A block that a small read can afford, and the shortest plane worth a code of its own.
+const BLOCK_LEN: usize = 32 << 10;
+const MIN_PLANE_LEN: usize = 8 << 10;
+/// Matches need a longer plane to find each other, and libzstd spends microseconds on each frame.
+const MATCHED_PLANE_LEN: usize = 32 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    Raw,
+    Huffman,
+    Matches,
+}
+
+#[derive(Debug)]
+pub(super) struct Choice {
+    pub(super) format: Format,
+    pub(super) methods: [Method; MAX_PLANES],
+    pub(super) plane_len: usize,
+    cost: Cost,
+}
+
+/// Per byte of input.
+#[derive(Debug, Clone, Copy, Default)]
+struct Cost {
+    time: f32,
+    size: f32,
+}
+
+impl Cost {
+    fn total(self) -> f32 {
+        self.time + BYTE_PRICE * self.size
+    }
+}
+
+impl Choice {
+    /// The cheapest way to code planes that is no larger than the whole chunk under zstd, if it is also cheaper.
+    pub(super) fn best(survey: &Survey) -> Option<Self> {
+        let len = survey.nitems * survey.planes.len();
+        let whole = Cost { time: 0.3 + zstd_time(&survey.whole, len), size: survey.whole.zstd };
+
+        let choices = [Format::Zstd, Format::Lz4]
+            .into_iter()
+            .filter_map(|format| Self::within(limit(survey), format, survey));
+        choices
+            .min_by(|a, b| a.cost.total().total_cmp(&b.cost.total()))
+            .filter(|best| best.cost.total() < whole.total())
+    }
+
+    pub(super) fn fits(&self, survey: &Survey) -> bool {
+        self.cost.size <= limit(survey)
+    }
+
+    /// Starts with every plane raw. Then takes the steps that save a byte in the least time, for as long as they pay
+    /// or the size is above `limit`.
+    fn within(limit: f32, format: Format, survey: &Survey) -> Option<Self> {
+        const RAW: Cost = Cost { time: 0.0, size: 1.0 };
+        let typesize = survey.planes.len();
+        let (mut methods, mut costs, mut total) =
+            ([Method::Raw; MAX_PLANES], [RAW; MAX_PLANES], RAW);
+        loop {
+            let steps = (0..typesize)
+                .flat_map(|index| [Method::Huffman, Method::Matches].map(|method| (index, method)));
+            let priced = steps.filter_map(|(index, method)| {
+                let (old, new) =
+                    (costs[index], cost(format, method, &survey.planes[index], survey.nitems)?);
+                (new.size < old.size)
+                    .then(|| ((new.time - old.time) / (old.size - new.size), index, method, new))
+            });
+            match priced.min_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((price, index, method, new)) if price < BYTE_PRICE || total.size > limit => {
+                    total.time += (new.time - costs[index].time) / typesize as f32;
+                    total.size += (new.size - costs[index].size) / typesize as f32;
+                    (methods[index], costs[index]) = (method, new);
+                }
+                _ => break,
+            }
+        }
+        let has_matches =
+            |(&method, plane): (&Method, &Plane)| method == Method::Matches && plane.huffman > 0.0;
+        let plane_len =
+            match format == Format::Zstd && methods.iter().zip(survey.planes).any(has_matches) {
+                true => MATCHED_PLANE_LEN,
+                false => (BLOCK_LEN / typesize).max(MIN_PLANE_LEN),
+            };
+        (total.size <= limit).then_some(Self { format, methods, plane_len, cost: total })
+    }
+}
+
+/// The size to stay within. A saving of under 1.5% is not worth any time.
+fn limit(survey: &Survey) -> f32 {
+    if survey.whole.zstd > 0.985 { 1.0 } else { 0.995 * survey.whole.zstd }
+}
+
+/// The cost of one plane, if `method` suits it.
+fn cost(format: Format, method: Method, plane: &Plane, nitems: usize) -> Option<Cost> {
+    let (matched, per_block) = (&plane.matched, 1.0 / nitems.min(MIN_PLANE_LEN) as f32);
+    let constant = plane.huffman == 0.0;
+    match (format, method) {
+        (Format::Zstd, Method::Matches) if constant => {
+            Some(Cost { time: 0.03, size: 15.0 * per_block })
+        }
+        (Format::Zstd, Method::Matches) => {
+            let len = nitems.min(MATCHED_PLANE_LEN);
+            let (time, size) = match plane.has_runs {
+                true => (
+                    0.05 + matched.literals + 25.0 * matched.matches + 4000.0 / len as f32,
+                    0.9 * matched.zstd,
+                ),
+                false => (zstd_time(matched, len), (1.1 * matched.zstd).min(plane.huffman)),
+            };
+            Some(Cost { time, size: size + 50.0 / len as f32 })
+        }
+        (Format::Zstd, _) if !constant => {
+            let time =
+                0.2 + 0.5 * plane.huffman + (1500.0 + 3000.0 * plane.huffman) / nitems as f32;
+            Some(Cost { time, size: 0.005 + plane.huffman + 70.0 * per_block })
+        }
+        (Format::Lz4, Method::Matches) if constant => {
+            Some(Cost { time: 0.15, size: 0.004 + 15.0 * per_block })
+        }
+        (Format::Lz4, Method::Matches) => Some(Cost {
+            time: 0.15 + 0.3 * matched.literals + 18.0 * matched.matches,
+            size: 1.3 * matched.lz4 + 15.0 * per_block,
+        }),
+        _ => None,
+    }
+}
+
+/// The time per byte that libzstd takes over frames of `len` bytes.
+fn zstd_time(estimate: &Estimate, len: usize) -> f32 {
+    0.1 + 1.6 * estimate.literals + 40.0 * estimate.matches + 5000.0 / len as f32
+}

@@ -1,0 +1,91 @@
+//! What the samples of a chunk say about it, whole and plane by plane.
+
+use crate::sample::{Estimate, Histogram, NSAMPLES, SAMPLE_NBYTES, SCARCE_LITERAL_SIZE};
+use crate::{Result, Scratch, shuffle};
+
+pub(super) struct Survey<'a> {
+    pub(super) nitems: usize,
+    /// The chunk with no shuffle.
+    pub(super) whole: Estimate,
+    pub(super) planes: &'a [Plane],
+}
+
+#[derive(Default)]
+pub(super) struct Plane {
+    pub(super) histogram: Histogram,
+    /// The size per byte under one Huffman code; 0 if the plane looks constant.
+    pub(super) huffman: f32,
+    pub(super) matched: Estimate,
+    /// Whether most bytes repeat the one before, as in labels and in the high bytes of smooth fields.
+    pub(super) has_runs: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// Looks at `plain`, which has at least 256 items. The effort is in proportion to its size.
+    pub(super) fn of(plain: &[u8], typesize: usize, planes: &'a mut Vec<Plane>) -> Result<Self> {
+        let nitems = plain.len() / typesize;
+        let nprobes = (plain.len() / (24 << 10)).clamp(1, NSAMPLES);
+        let probe_nbytes = (plain.len() / 256).clamp(768, SAMPLE_NBYTES);
+        let probe_len = (probe_nbytes / typesize).max(192).min(nitems / nprobes);
+        let probes = (0..nprobes).map(|index| {
+            let first = (nitems - probe_len) / (2 * nprobes) * (2 * index + 1);
+            &plain[first * typesize..][..probe_len * typesize]
+        });
+        let mut probed = Scratch::new(nprobes * probe_len * typesize)?;
+        for (items, planes) in probes.clone().zip(probed.chunks_exact_mut(probe_len * typesize)) {
+            shuffle::shuffle(items, planes, typesize);
+        }
+        let spread = spread_planes(plain, typesize)?;
+        planes.clear();
+        for (index, bytes) in spread.chunks_exact(spread.len() / typesize).enumerate() {
+            planes.push(Plane::of(
+                bytes,
+                probed.chunks_exact(probe_len).skip(index).step_by(typesize),
+            ));
+        }
+        Ok(Self { nitems, whole: Estimate::of(probes), planes })
+    }
+}
+
+impl Plane {
+    fn of<'a>(spread: &[u8], probes: impl Iterator<Item = &'a [u8]>) -> Self {
+        let nchanges = spread.iter().zip(&spread[1..]).map(|(a, b)| u16::from(a != b)).sum::<u16>();
+        if nchanges == 0 {
+            return Self::default();
+        }
+        let has_runs = usize::from(nchanges) < spread.len() / 3;
+        let histogram = Histogram::of(spread);
+        let huffman = histogram.huffman_bits() / 8.0;
+        // The bytes that no match covers are rarer ones than the histogram says.
+        let nused = || histogram.counts().iter().filter(|&&count| count > 0).count();
+        let literal_size = if has_runs {
+            SCARCE_LITERAL_SIZE.min((nused().ilog2() + 2) as f32 / 8.0)
+        } else {
+            huffman
+        };
+        Self {
+            histogram,
+            huffman,
+            matched: Estimate::with_literals(probes, Some(literal_size)),
+            has_runs,
+        }
+    }
+}
+
+/// The planes of short runs of items from all over the chunk. One code must suit every block, and smooth data has
+/// other values between the probes.
+fn spread_planes(plain: &[u8], typesize: usize) -> Result<Scratch> {
+    const RUN: usize = 16;
+    let nitems = plain.len() / typesize;
+    let nruns = (nitems / 32 / RUN).clamp(32, 256).min(nitems / RUN);
+    let (mut items, mut planes) =
+        (Scratch::new(nruns * RUN * typesize)?, Scratch::new(nruns * RUN * typesize)?);
+    let step = nitems / nruns;
+    for (index, run) in items.chunks_exact_mut(RUN * typesize).enumerate() {
+        // An even step would keep to one column of an array. Multiples of the golden ratio keep to none.
+        let within = ((index * 40_503 % 65_536) as u64 * (step - RUN) as u64 / 65_536) as usize;
+        run.copy_from_slice(&plain[(index * step + within) * typesize..][..run.len()]);
+    }
+    shuffle::shuffle(&items, &mut planes, typesize);
+    Ok(planes)
+}

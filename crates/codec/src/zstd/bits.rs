@@ -1,0 +1,53 @@
+//! zstd's bit streams, which are written forwards from each byte's lowest bit and mostly read backwards.
+
+/// Writes into a slice that has 8 bytes to spare.
+pub(super) struct Writer<'a> {
+    dst: &'a mut [u8],
+    at: usize,
+    pending: u64,
+    npending: u32,
+}
+
+impl<'a> Writer<'a> {
+    /// The most that one [`put`](Self::put) takes.
+    pub(super) const MAX_BITS: u32 = 56;
+
+    pub(super) fn new(dst: &'a mut [u8]) -> Self {
+        Self { dst, at: 0, pending: 0, npending: 0 }
+    }
+
+    /// `value` must fit in `nbits`.
+    #[inline(always)]
+    pub(super) fn put(&mut self, value: u64, nbits: u32) {
+        self.pending |= value << self.npending;
+        self.npending += nbits;
+        self.dst[self.at..self.at + 8].copy_from_slice(&self.pending.to_le_bytes());
+        self.at += self.npending as usize / 8;
+        self.pending >>= self.npending & 56;
+        self.npending %= 8;
+    }
+
+    /// The number of bytes written, the last perhaps in part.
+    pub(super) fn len(&self) -> usize {
+        self.at + usize::from(self.npending > 0)
+    }
+
+    /// Adds the bit from which a backward reader starts, and returns the size.
+    #[inline(always)]
+    pub(super) fn close(mut self) -> usize {
+        self.put(1, 1);
+        self.len()
+    }
+}
+
+/// The number of bits before the closing one.
+pub(super) fn closed_len(stream: &[u8]) -> Option<usize> {
+    Some((stream.len().checked_sub(1)?) * 8 + stream.last()?.checked_ilog2()? as usize)
+}
+
+/// Up to 9 bits from position `at`, with zeros beyond the end.
+#[inline]
+pub(super) fn peek(src: &[u8], at: usize, nbits: u32) -> usize {
+    let byte = |at: usize| src.get(at).map_or(0, |&byte| usize::from(byte));
+    (byte(at / 8) | byte(at / 8 + 1) << 8) >> (at % 8) & ((1 << nbits) - 1)
+}

@@ -1,0 +1,107 @@
+//! The literals section that starts a compressed block (RFC 8878, section 3.1.1.3.1).
+//!
+//! Its header is the kind (2 bits), a size format (2 bits), the plain size and, if it is coded, the coded size.
+
+use super::frame::put;
+use super::huffman::{self, Code};
+use crate::sample::Histogram;
+
+const RAW: u8 = 0;
+const RUN: u8 = 1;
+const CODED: u8 = 2;
+const CODED_AS_BEFORE: u8 = 3;
+
+/// Fewer literals are not worth a code.
+const MIN_CODED_LEN: usize = 64;
+
+pub(super) struct Section<'a> {
+    pub(super) plain_len: usize,
+    kind: u8,
+    one_stream: bool,
+    body: &'a [u8],
+}
+
+impl<'a> Section<'a> {
+    /// The section, and the sequences that follow it.
+    pub(super) fn parse(block: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let header = block.iter().take(5).rfold(0, |header, &byte| header << 8 | u64::from(byte));
+        let (kind, format) = (header as u8 & 3, header as usize >> 2 & 3);
+        let field = |skip: usize, width: usize| (header >> skip) as usize & ((1 << width) - 1);
+        let (header_len, plain_len) = match (kind, format) {
+            (RAW | RUN, 0 | 2) => (1, field(3, 5)),
+            (RAW | RUN, 1) => (2, field(4, 12)),
+            (RAW | RUN, _) => (3, field(4, 20)),
+            _ => (format.max(1) + 2, field(4, size_width(format))),
+        };
+        let body_len = match kind {
+            RAW => plain_len,
+            RUN => 1,
+            _ => field(4 + size_width(format), size_width(format)),
+        };
+        let (body, rest) = block.get(header_len..)?.split_at_checked(body_len)?;
+        Some((Self { plain_len, kind, one_stream: format == 0, body }, rest))
+    }
+
+    /// The description of the code that this section brings, if any.
+    pub(super) fn code(&self) -> Option<&'a [u8]> {
+        huffman::take_description(&mut { self.body }).filter(|_| self.kind == CODED)
+    }
+
+    /// Fills `dst`, which has the plain size. `code` is the description of the frame's latest code.
+    pub(super) fn decode(&self, code: &mut Option<&'a [u8]>, dst: &mut [u8]) -> Option<()> {
+        let mut streams = self.body;
+        match self.kind {
+            RAW => dst.copy_from_slice(self.body),
+            RUN => dst.fill(self.body[0]),
+            CODED_AS_BEFORE => huffman::decode((*code)?, streams, self.one_stream, dst)?,
+            _ => huffman::decode(
+                code.insert(huffman::take_description(&mut streams)?),
+                streams,
+                self.one_stream,
+                dst,
+            )?,
+        }
+        Some(())
+    }
+}
+
+/// Writes up to a block of literals, with a code of their own if that pays, and returns the section's size.
+pub(super) fn write(src: &[u8], dst: &mut [u8]) -> usize {
+    let histogram = Histogram::of(src);
+    // A description takes some 40 bytes, and microseconds at both ends.
+    let saving = src.len() as f32 * (1.0 - histogram.huffman_bits() / 8.0);
+    let code = (saving > 60.0).then(|| Code::fit(histogram.counts(), src.len())).flatten();
+    code.and_then(|code| write_coded(src, &code, dst))
+        .filter(|&len| len < src.len())
+        .unwrap_or_else(|| {
+            let (header, header_len) = match src.len() as u32 {
+                len @ ..32 => (len << 3, 1),
+                len @ ..4096 => (len << 4 | 1 << 2, 2),
+                len => (len << 4 | 3 << 2, 3),
+            };
+            put(&header.to_le_bytes()[..header_len], dst) + put(src, &mut dst[header_len..])
+        })
+}
+
+/// Writes up to a block of literals with `code`, and returns the section's size; the section is valid only if that
+/// is less than theirs. `None` if a byte has no code.
+///
+/// `dst` must be longer than `src` by a half and 256 bytes.
+pub(super) fn write_coded(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<usize> {
+    if src.len() < MIN_CODED_LEN {
+        return Some(src.len());
+    }
+    let format = (1..3).find(|&format| src.len() >> size_width(format) == 0).unwrap_or(3);
+    let (header, body) = dst.split_at_mut(format + 2);
+    let body_len = huffman::encode(src, code, body)?;
+    let sizes = (body_len as u64) << size_width(format) | src.len() as u64;
+    header.copy_from_slice(
+        &(sizes << 4 | (format as u64) << 2 | u64::from(CODED)).to_le_bytes()[..format + 2],
+    );
+    Some(header.len() + body_len)
+}
+
+/// The bits in each size of a coded section.
+fn size_width(format: usize) -> usize {
+    6 + 4 * format.max(1)
+}

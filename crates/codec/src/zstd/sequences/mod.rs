@@ -1,0 +1,123 @@
+//! zstd blocks whose bytes mostly come from matches, as in labels and masks (RFC 8878, section 3.1.1.3.2).
+//!
+//! ```text
+//! literals section | number of sequences | modes | up to three FSE descriptions | bit stream
+//! ```
+//! A *sequence* is some literals and then a match. libzstd takes the first match that it finds. In a plane of an array
+//! it pays to compare a few: the run, the rows above, and the last place with the same edge. That makes fewer
+//! sequences, so the block is smaller, and faster to write and for libzstd to read.
+
+mod encode;
+mod search;
+
+use std::hint::select_unpredictable as select;
+
+pub(crate) use encode::compress;
+
+/// The three numbers of a sequence, in the order of their descriptions.
+const LITERAL_LEN: usize = 0;
+const OFFSET: usize = 1;
+const MATCH_LEN: usize = 2;
+
+const MIN_MATCH: usize = 3;
+
+/// How a number's codes are described.
+const CONSTANT: u8 = 1;
+const DESCRIBED: u8 = 2;
+
+/// Each number is written as a code, which stands for a range, and further bits, which say where in it.
+#[derive(Clone, Copy)]
+struct Codes {
+    count: usize,
+    bases: [u32; 64],
+    nbits: [u8; 64],
+}
+
+const CODES: [Codes; 3] = [
+    Codes::new(0, 16, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 6], 36),
+    Codes::new(1, 0, &[0], 32),
+    Codes::new(MIN_MATCH as u32, 32, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7], 53),
+];
+
+impl Codes {
+    /// From `first`: `exact` codes with no further bits, then those of `irregular`, then each with one bit more.
+    const fn new(first: u32, exact: usize, irregular: &[u8], count: usize) -> Self {
+        let mut codes = Self { count, bases: [first; 64], nbits: [0; 64] };
+        let mut code = 0;
+        while code < count {
+            if code >= exact {
+                let index = code - exact;
+                codes.nbits[code] = if index < irregular.len() {
+                    irregular[index]
+                } else {
+                    codes.nbits[code - 1] + 1
+                };
+            }
+            codes.bases[code + 1] = codes.bases[code].wrapping_add(1 << codes.nbits[code]);
+            code += 1;
+        }
+        codes
+    }
+}
+
+/// The last three distances, the latest first. Offsets 1 to 3 refer to them, and others are a distance plus 3.
+#[derive(Clone, Copy)]
+struct Recent([usize; 3]);
+
+impl Recent {
+    const START: Self = Self([1, 4, 8]);
+
+    /// The offset that means `distance`, which becomes the latest.
+    #[inline(always)]
+    fn offset_of(&mut self, distance: usize, no_literals: bool) -> usize {
+        // With no literals before it a match cannot name the latest distance, and the numbers of the others move up.
+        let (shift, [first, second, third]) = (usize::from(no_literals), self.0);
+        let (is_first, is_second) = ((distance == first) & !no_literals, distance == second);
+        self.0 = [
+            distance,
+            select(is_first, second, first),
+            select(is_first | is_second, third, second),
+        ];
+        select(
+            is_first,
+            1,
+            select(is_second, 2 - shift, select(distance == third, 3 - shift, distance + 3)),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{KINDS, data, noise};
+    use crate::zstd::decompress;
+
+    fn compressed_len(plain: &[u8]) -> Option<usize> {
+        let (mut encoded, mut out) = (vec![0; 2 * plain.len() + 512], vec![0; plain.len()]);
+        let len = compress(plain, &mut encoded).unwrap()?;
+        decompress(&encoded[..len], &mut out).unwrap();
+        assert!(out == plain, "{} bytes", plain.len());
+        Some(len)
+    }
+
+    #[test]
+    fn libzstd_reads_what_is_written() {
+        for kind in 0..KINDS {
+            for len in [1, 9, 70, 150, 600, 5_000, 40_000, 65_536] {
+                let shrinks = compressed_len(&data(kind, len, len as u64)).is_some();
+                assert!(
+                    shrinks || len < 5_000 || matches!(kind, 0 | 3),
+                    "kind {kind}, {len} bytes"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn literals_and_matches_of_every_length_are_coded() {
+        for len in (4..300).chain([511, 512, 1_025, 4_099, 16_390, 32_700]) {
+            let plain = [noise(len, 1), vec![7; len], noise(20, 2), vec![9; 80]].concat();
+            assert!(compressed_len(&plain).is_some_and(|encoded| encoded < len + 130), "{len}");
+        }
+    }
+}
