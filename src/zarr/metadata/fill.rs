@@ -63,6 +63,10 @@ pub fn spell(item: &[u8], data_type: &DataType, format: Format) -> Value {
                 })
                 .collect()
         }
+        // In v2 the padding stays, because TensorStore requires it.
+        DataType::FixedBytes(_) if format == Format::V3 => BASE64
+            .encode(&item[..item.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
+            .into(),
         DataType::FixedBytes(_) | DataType::Raw(_) | DataType::Bytes | DataType::Struct(_) => {
             BASE64.encode(item).into()
         }
