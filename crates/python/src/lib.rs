@@ -3,6 +3,7 @@
 mod call;
 mod cli;
 mod ndarray;
+mod pipeline;
 mod record;
 mod settings;
 mod zarr;
@@ -14,6 +15,7 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     call::register(module)?;
     cli::register(module)?;
+    pipeline::register(module)?;
     record::register(module)?;
     settings::register(module)?;
     zarr::register(module)?;

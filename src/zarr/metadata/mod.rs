@@ -4,6 +4,7 @@ mod codecs;
 mod data_type;
 pub(crate) mod fill;
 mod keys;
+mod objects;
 mod pipeline;
 pub(crate) mod spelling;
 
