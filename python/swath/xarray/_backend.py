@@ -1,0 +1,150 @@
+"""`engine="swath"`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from xarray import Dataset, DataTree, Variable
+from xarray.backends import AbstractDataStore, BackendEntrypoint, StoreBackendEntrypoint
+
+import swath
+from swath._location import StorageOptions, engine_options, engine_path
+from swath._zarr_stores import Address, address_of
+from swath.xarray._variables import open_variable, visible
+
+
+class Backend(BackendEntrypoint):
+    """Opens Zarr groups lazily, with the keywords and the results of `engine="zarr"`."""
+
+    description = "Open Zarr groups with swath"
+    supports_groups = True
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        """Never: engines are tried by name, and this one would take every path from `zarr`."""
+        return False
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        concat_characters: Any = True,
+        decode_coords: Any = True,
+        use_cftime: Any = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        consolidated: bool | None = None,
+        storage_options: StorageOptions | None = None,
+        zarr_format: Literal[2, 3] | None = None,
+        use_zarr_fill_value_as_mask: bool | None = None,
+    ) -> Dataset:
+        """The arrays of one group. Consolidated metadata is used if it is there, unless refused."""
+        return _decode(
+            _open_group(filename_or_obj, group, consolidated, storage_options, zarr_format),
+            drop_variables=drop_variables,
+            mask_and_scale=mask_and_scale,
+            decode_times=decode_times,
+            concat_characters=concat_characters,
+            decode_coords=decode_coords,
+            use_cftime=use_cftime,
+            decode_timedelta=decode_timedelta,
+            use_zarr_fill_value_as_mask=use_zarr_fill_value_as_mask,
+        )
+
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        group: str | None = None,
+        consolidated: bool | None = None,
+        storage_options: StorageOptions | None = None,
+        zarr_format: Literal[2, 3] | None = None,
+        **decoding: Any,
+    ) -> dict[str, Dataset]:
+        """A dataset for each group, by path. The keywords are those of `open_dataset`."""
+        top = _open_group(filename_or_obj, group, consolidated, storage_options, zarr_format)
+        # As in xarray's own engines, paths are relative if a group is named.
+        datasets, pending = {}, [("." if group else "/", top)]
+        for path, node in pending:
+            datasets[path] = _decode(node, **decoding)
+            above = {".": "", "/": "/"}.get(path, f"{path}/")
+            pending.extend((above + name, child) for name, child in node.groups())
+        return datasets
+
+    def open_datatree(self, filename_or_obj: Any, **keywords: Any) -> DataTree:
+        """A group and all below it. The keywords are those of `open_dataset`."""
+        return DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **keywords))
+
+
+def locate(store: Any, storage_options: StorageOptions | None) -> Address:
+    """Where a path, a URL or one of zarr-python's stores is."""
+    if isinstance(store, str | os.PathLike):
+        return Address(engine_path(store), engine_options(storage_options))
+    if storage_options:
+        raise ValueError("storage_options go with a URL, not with a store")
+    if (address := address_of(store)) is None:
+        raise TypeError(f"swath cannot reach a {type(store).__name__}; give a path or a URL")
+    return address
+
+
+def _open_group(
+    store: Any,
+    path: str | None,
+    consolidated: bool | None,
+    storage_options: StorageOptions | None,
+    zarr_format: Literal[2, 3] | None,
+) -> swath.Group:
+    url, options = locate(store, storage_options)
+    use_consolidated = consolidated is None or consolidated
+    node = swath.open(
+        url, zarr_format=zarr_format, use_consolidated=use_consolidated, storage_options=options
+    )
+    if isinstance(node, swath.Group):
+        if consolidated and not node.consolidated:
+            raise ValueError(f"{node.path!r} has no consolidated metadata")
+        if path := (path or "").strip("/"):
+            node = node[path]
+    if not isinstance(node, swath.Group):
+        raise ValueError(f"{node.path!r} is an array; xarray opens groups")
+    return node
+
+
+def _decode(
+    group: swath.Group,
+    *,
+    drop_variables: str | Iterable[str] | None = None,
+    use_zarr_fill_value_as_mask: bool | None = None,
+    **decoders: Any,
+) -> Dataset:
+    dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
+    source = _Source(group, dropped, use_zarr_fill_value_as_mask)
+    return StoreBackendEntrypoint().open_dataset(source, drop_variables=dropped, **decoders)
+
+
+class _Source(AbstractDataStore):
+    """A group's variables and attributes, before xarray decodes them."""
+
+    def __init__(self, group: swath.Group, dropped: list[str], fill_value_masks: bool | None) -> None:
+        self._group = group
+        self._dropped = dropped
+        self._fill_value_masks = fill_value_masks
+
+    def get_attrs(self) -> dict[str, Any]:
+        return visible(self._group.attrs.asdict())
+
+    def get_variables(self) -> dict[str, Variable]:
+        try:
+            return self._variables(self._group.arrays())
+        except (KeyError, ValueError):
+            if not self._dropped:
+                raise
+        # A dropped variable can still tell how to decode another, so it goes only if it is unreadable.
+        kept = (name for name in self._group.array_keys() if name not in self._dropped)
+        return self._variables((name, self._group.get(name)) for name in kept)
+
+    def _variables(self, arrays: Iterable[tuple[str, swath.Array]]) -> dict[str, Variable]:
+        return {name: open_variable(array, self._fill_value_masks) for name, array in arrays}
