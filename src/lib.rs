@@ -10,6 +10,7 @@ mod layout;
 pub mod record;
 #[allow(dead_code, unused_imports)]
 pub mod store;
+pub mod wire;
 #[allow(dead_code)]
 pub mod zarr;
 

@@ -164,6 +164,14 @@ def record_files_below(folder: str, storage_options: dict[str, str]) -> list[str
 
 # Wire
 
+WIRE_VERSION: int
+LINK_SPEED: float
+
+def wire_encode(
+    plain: NDArray[np.uint8], itemsize: int, label: str, link_speed: float, out: NDArray[np.uint8]
+) -> tuple[bytes, list[tuple[bool, int, int]]]: ...
+def wire_decode(header: bytes, label: str, frames: list[NDArray[np.uint8]]) -> NDArray[np.uint8]: ...
+
 # Adapters
 
 @final

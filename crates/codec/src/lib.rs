@@ -8,6 +8,7 @@ mod codec;
 mod cpu;
 mod deflate;
 mod error;
+pub mod link;
 pub mod lz4;
 mod lzma;
 mod matches;

@@ -6,6 +6,7 @@ mod ndarray;
 mod pipeline;
 mod record;
 mod settings;
+mod wire;
 mod zarr;
 
 use pyo3::prelude::*;
@@ -18,6 +19,7 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pipeline::register(module)?;
     record::register(module)?;
     settings::register(module)?;
+    wire::register(module)?;
     zarr::register(module)?;
     Ok(())
 }

@@ -13,6 +13,7 @@ mod pcodec;
 mod scale;
 #[cfg(test)]
 mod tests;
+pub(crate) mod zigzag;
 
 pub use number::{Number, Scalar};
 

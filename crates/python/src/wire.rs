@@ -1,0 +1,76 @@
+//! `swath.wire`'s two calls. Arrays and frames arrive as flat NumPy arrays of bytes.
+
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadwriteArray1};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyBytes;
+use swath::wire::{self, Frame, Header, Options, Received};
+
+use crate::call::{attached, detached};
+
+/// A shorter array is done in less time than it may take to get the GIL back.
+const BRIEF_NBYTES: usize = 64 << 10;
+
+/// Whether a frame lies in the output buffer rather than the input, and its start and end there.
+type Span = (bool, usize, usize);
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("WIRE_VERSION", wire::VERSION)?;
+    module.add("LINK_SPEED", Options::default().link_speed)?;
+    module.add_function(wrap_pyfunction!(wire_encode, module)?)?;
+    module.add_function(wrap_pyfunction!(wire_decode, module)?)
+}
+
+#[pyfunction]
+fn wire_encode<'py>(
+    plain: PyReadonlyArray1<'py, u8>,
+    itemsize: usize,
+    label: &str,
+    link_speed: f64,
+    mut out: PyReadwriteArray1<'py, u8>,
+) -> PyResult<(Bound<'py, PyBytes>, Vec<Span>)> {
+    let (py, options) = (plain.py(), Options { link_speed });
+    let (plain, out) = (plain.as_slice()?, out.as_slice_mut()?);
+    let (header, frames) = run(py, plain.len(), || {
+        wire::encode_into(plain, itemsize, label.as_bytes(), &options, out)
+    })?;
+    let spans = frames.into_iter().map(|frame| match frame {
+        Frame::Raw(range) => (false, range.start, range.end),
+        Frame::Coded(range) => (true, range.start, range.end),
+    });
+    Ok((PyBytes::new(py, &header), spans.collect()))
+}
+
+/// Returns the array's bytes: the first frame itself, if the array came raw.
+#[pyfunction]
+fn wire_decode<'py>(
+    py: Python<'py>,
+    header: &[u8],
+    label: &str,
+    frames: Vec<PyReadonlyArray1<'py, u8>>,
+) -> PyResult<Bound<'py, PyArray1<u8>>> {
+    let slices = frames.iter().map(|frame| frame.as_slice()).collect::<Result<Vec<_>, _>>()?;
+    let header = attached(|| Header::parse(header, label.as_bytes()))?;
+    let received = attached(|| Received::new(header, &slices))?;
+    if received.is_raw() {
+        run(py, header.nbytes() / 16, || received.in_place())?;
+        return Ok((*frames[0]).clone());
+    }
+    // Unlike the numpy crate's constructors, this raises `MemoryError` where they panic.
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let array =
+        EMPTY.import(py, "numpy", "empty")?.call1((header.nbytes(), numpy::dtype::<u8>(py)))?;
+    let array = array.cast_into::<PyArray1<u8>>()?;
+    let mut borrowed = array.try_readwrite()?;
+    let out = borrowed.as_slice_mut()?;
+    run(py, out.len(), || received.decode_into(out))?;
+    Ok(array)
+}
+
+fn run<T: Send>(
+    py: Python<'_>,
+    nbytes: usize,
+    work: impl FnOnce() -> swath::Result<T> + Send,
+) -> PyResult<T> {
+    if nbytes < BRIEF_NBYTES { attached(work) } else { detached(py, work) }
+}
