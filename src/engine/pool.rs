@@ -54,6 +54,18 @@ pub fn map<T: Send>(
     Ok(slots.iter().filter_map(|slot| lock(slot).take()).collect())
 }
 
+/// Runs `work`, in which no job spreads beyond this thread, so that it holds one task's memory.
+pub fn alone<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_ALONE.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_ALONE.replace(true));
+    work()
+}
+
 type Task<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
 
 fn run(len: usize, cost: Cost, task: &Task<'_>) -> Result<()> {
@@ -62,7 +74,7 @@ fn run(len: usize, cost: Cost, task: &Task<'_>) -> Result<()> {
     let parent = unsafe { CURRENT.get().as_ref() };
     let affordable = (settings.memory / cost.memory.max(1)).max(1);
     let wanted = settings.threads.min(cost.work / NBYTES_PER_THREAD).min(len);
-    let width = if parent.is_some_and(|parent| parent.fills_budget) {
+    let width = if IS_ALONE.get() || parent.is_some_and(|parent| parent.fills_budget) {
         1
     } else {
         wanted.clamp(1, affordable)
@@ -93,6 +105,7 @@ fn run(len: usize, cost: Cost, task: &Task<'_>) -> Result<()> {
 static POOL: PerProcess<Pool> = PerProcess::new();
 
 thread_local! {
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
     static CURRENT: Cell<*const Job<'static>> = const { Cell::new(ptr::null()) };
 }
 

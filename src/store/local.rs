@@ -6,9 +6,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::Entry;
-use crate::base::cancel;
+use super::{Entry, Visit};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::{cancel, digest};
 
 /// The coarsest file times in use (FAT's) are two seconds apart.
 const SETTLE_SECONDS: i64 = 3;
@@ -70,7 +70,7 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Entry>> {
 }
 
 /// Follows links, as reading does, but never into a folder that it is already inside.
-pub(super) fn walk(root: &Path, visit: &mut dyn FnMut(&str, u64) -> Result<()>) -> Result<()> {
+pub(super) fn walk(root: &Path, visit: &mut Visit<'_>) -> Result<()> {
     let Some(stamp) = Stamp::at(root)? else { return Ok(()) };
     let mut pending: Vec<(PathBuf, String, Vec<Stamp>)> =
         vec![(root.to_owned(), String::new(), vec![stamp])];
@@ -87,7 +87,7 @@ pub(super) fn walk(root: &Path, visit: &mut dyn FnMut(&str, u64) -> Result<()>) 
             let key = format!("{prefix}{}", member.file_name().to_string_lossy());
             let stamp = Stamp::of(&metadata);
             if !metadata.is_dir() {
-                visit(&key, metadata.len())?;
+                visit(&key, metadata.len(), digest(stamp))?;
             } else if !ancestors.iter().any(|ancestor| ancestor.is_same_file(&stamp)) {
                 pending.push((member.path(), key + "/", [&ancestors[..], &[stamp]].concat()));
             }

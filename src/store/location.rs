@@ -32,6 +32,9 @@ pub(super) enum Place {
     Remote(Remote),
 }
 
+/// Takes an object's key, size and edition.
+pub(crate) type Visit<'a> = dyn FnMut(&str, u64, u64) -> Result<()> + 'a;
+
 /// One member of a folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Entry {
@@ -260,12 +263,18 @@ impl Location {
 
     /// Calls `visit` with the relative key and the size of every object below, in no set order.
     pub(crate) fn walk(&self, visit: &mut dyn FnMut(&str, u64) -> Result<()>) -> Result<()> {
+        self.walk_editions(&mut |key, len, _| visit(key, len))
+    }
+
+    /// [`walk`](Self::walk), with a number for each object that changes when it is rewritten.
+    pub(crate) fn walk_editions(&self, visit: &mut Visit<'_>) -> Result<()> {
         match &self.place {
             _ if let Some((zip, key)) = self.in_zip()? => zip.walk(key, visit),
             Place::Local(path) => local::walk(path, visit),
-            Place::Memory(memory, key) => {
-                memory.below(key).iter().try_for_each(|(key, len)| visit(key, *len))
-            }
+            Place::Memory(memory, key) => memory
+                .below(key)
+                .iter()
+                .try_for_each(|(key, len, serial)| visit(key, *len, *serial)),
             #[cfg(feature = "remote")]
             Place::Remote(remote) => remote.walk(visit),
         }

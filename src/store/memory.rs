@@ -95,23 +95,23 @@ impl Memory {
         let (prefix, below) = (prefix_of(key), self.below(key));
         let mut objects = lock(&self.0.objects);
         objects.remove(key);
-        for (relative, _) in below {
+        for (relative, ..) in below {
             objects.remove(&format!("{prefix}{relative}"));
         }
         Ok(())
     }
 
     /// The relative key and size of every object below `folder`.
-    pub(super) fn below(&self, folder: &str) -> Vec<(String, u64)> {
+    pub(super) fn below(&self, folder: &str) -> Vec<(String, u64, u64)> {
         let prefix = prefix_of(folder);
         let relative = |(key, stored): (&String, &Stored)| {
-            Some((key.strip_prefix(&prefix)?.to_owned(), stored.bytes.len() as u64))
+            Some((key.strip_prefix(&prefix)?.to_owned(), stored.bytes.len() as u64, stored.serial))
         };
         lock(&self.0.objects).range(prefix.clone()..).map_while(relative).collect()
     }
 
     pub(super) fn list(&self, folder: &str) -> Vec<Entry> {
-        let first_part = |(key, _): (String, u64)| match key.split_once('/') {
+        let first_part = |(key, ..): (String, u64, u64)| match key.split_once('/') {
             Some((name, _)) => Entry { name: name.to_owned(), is_folder: true },
             None => Entry { name: key, is_folder: false },
         };

@@ -18,7 +18,7 @@ mod zip;
 
 pub(crate) use local::Stamp;
 pub use locate::Locate;
-pub(crate) use location::{Entry, check_key};
+pub(crate) use location::{Entry, Visit, check_key};
 pub use location::{Location, StorageOptions};
 pub use memory::{Memory, Operation};
 pub(crate) use object::{Fetched, Object, Prefetch, Version};

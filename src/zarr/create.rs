@@ -149,7 +149,7 @@ pub(crate) fn clear(location: &Location, batch: &Batch) -> Result<()> {
     clear_except(location, None, batch)
 }
 
-fn clear_except(location: &Location, spared: Option<&str>, batch: &Batch) -> Result<()> {
+pub(super) fn clear_except(location: &Location, spared: Option<&str>, batch: &Batch) -> Result<()> {
     mark(location)?;
     let entries = location.list()?;
     remove_documents(location, &entries, batch)?;
@@ -192,7 +192,7 @@ fn remove_contents(location: &Location, batch: &Batch) -> Result<()> {
 }
 
 /// The marker guards against a killed process, whose writes the kernel keeps, so it is not flushed.
-fn mark(location: &Location) -> Result<()> {
+pub(super) fn mark(location: &Location) -> Result<()> {
     location.join(MARKER).put(b"", &Batch::new(false))
 }
 

@@ -20,6 +20,8 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::{Entry, StorageOptions};
+use crate::base::digest;
+use crate::store::Visit;
 use crate::{Error, Result};
 use bucket::{Bucket, Failure};
 use config::Service;
@@ -99,10 +101,12 @@ impl Remote {
         Ok(members.filter_map(entry).collect())
     }
 
-    pub(super) fn walk(&self, visit: &mut dyn FnMut(&str, u64) -> Result<()>) -> Result<()> {
+    pub(super) fn walk(&self, visit: &mut Visit<'_>) -> Result<()> {
         self.each_page(|page| {
             page.iter().try_for_each(|object| {
-                self.relative(&object.location).map_or(Ok(()), |key| visit(key, object.size))
+                let edition = digest((&object.e_tag, object.last_modified));
+                self.relative(&object.location)
+                    .map_or(Ok(()), |key| visit(key, object.size, edition))
             })
         })
     }

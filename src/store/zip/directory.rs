@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::TAIL_NBYTES;
 use super::member::{Member, Packing};
 use crate::base::cancel;
-use crate::store::{Entry, Fetched, Object};
+use crate::store::{Entry, Fetched, Object, Visit};
 use crate::{Error, Result};
 
 const BLOCK_NBYTES: u64 = 8 << 20;
@@ -67,8 +67,8 @@ impl Directory {
         firsts.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder }).collect()
     }
 
-    pub fn walk(&self, folder: &str, visit: &mut dyn FnMut(&str, u64) -> Result<()>) -> Result<()> {
-        self.below(folder).try_for_each(|(key, member)| visit(key, member.len))
+    pub fn walk(&self, folder: &str, visit: &mut Visit<'_>) -> Result<()> {
+        self.below(folder).try_for_each(|(key, member)| visit(key, member.len, member.crc.into()))
     }
 
     fn below(&self, folder: &str) -> impl Iterator<Item = (&str, &Member)> {

@@ -25,6 +25,9 @@ pub(crate) enum Input<'a> {
     Strings(&'a [&'a [u8]]),
 }
 
+/// Takes encoded chunks that lie back to back, given by number and size.
+pub(crate) type Emit<'a> = dyn FnMut(&[(usize, usize)], &[u8]) -> Result<()> + Send + 'a;
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct WriteMode {
     /// The array has no objects yet and no other writer, so none need be looked for.
@@ -64,6 +67,29 @@ impl Chunks<'_> {
         };
         engine::write(plan.len(), cost, batch, |object| self.locate(plan.object(object)), build)
     }
+
+    /// Encodes the whole chunks that `mapping` names, which lie in one object, for a `ShardWriter`.
+    pub fn encode(
+        &self,
+        mapping: Mapping<'_>,
+        input: Input<'_>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        let (encoding, mode) = (self.encoding, WriteMode::default());
+        let plan = Plan::new(&encoding.grid, [mapping])?;
+        let (at, parts, chunk_nbytes) = (plan.object(0), plan.parts(0), encoding.chunk_nbytes());
+        let layout = encoding.layout(at, encoding.data_type.size().unwrap_or(1));
+        let writer = Writer { chunks: *self, plan: &plan, input, mode, at, layout, old: None };
+        let touched = writer.touched(&parts);
+        let groups: Vec<_> = touched.chunks((GROUP_NBYTES / chunk_nbytes).max(1)).collect();
+        let work = touched.len().saturating_mul(chunk_nbytes);
+        let cost = Cost { work, memory: 3 * chunk_nbytes.max(GROUP_NBYTES / 2) };
+        let encode = |i: usize| writer.encode(groups[i], !encoding.has_fill);
+        engine::in_order(groups.len(), cost, encode, |stretch| match stretch {
+            Stretch::Encoded(chunks, bytes) => emit(&chunks, bytes.as_slice()),
+            Stretch::Kept(_) => Ok(()),
+        })
+    }
 }
 
 /// Builds the next version of one object.
@@ -99,7 +125,7 @@ enum Stretch<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn build(mut self, parts: &[Part], staged: &mut Staged, cost: Cost) -> Result<Outcome> {
+    fn touched<'p>(&self, parts: &'p [Part]) -> Vec<Touched<'p>> {
         let touch = |parts: &'_ [Part]| {
             parts
                 .iter()
@@ -107,10 +133,14 @@ impl<'a> Writer<'a> {
                 .max()
                 .unwrap_or(Coverage::Some)
         };
-        let mut touched: Vec<Touched<'_>> = parts
+        parts
             .chunk_by(|a, b| a.chunk == b.chunk)
             .map(|parts| Touched { chunk: parts[0].chunk, parts, coverage: touch(parts) })
-            .collect();
+            .collect()
+    }
+
+    fn build(mut self, parts: &[Part], staged: &mut Staged, cost: Cost) -> Result<Outcome> {
+        let mut touched = self.touched(parts);
         if self.mode.is_clearing && staged.location().open(Prefetch::Nothing)?.is_none() {
             return Ok(Outcome::Keep);
         }
