@@ -20,12 +20,7 @@ impl Console {
 
     /// Prints a report as JSON.
     pub fn json(&mut self, report: &Value) -> io::Result<()> {
-        // JSON allows these control characters as they are, and a terminal may obey them.
-        let escape = |c: char| match c {
-            '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", c as u32),
-            _ => c.to_string(),
-        };
-        writeln!(self, "{}", format!("{report:#}").chars().map(escape).collect::<String>())
+        writeln!(self, "{}", printable_json(&format!("{report:#}")))
     }
 
     /// Whether the reader of a pipe has left, as `head` does. That is no failure.
@@ -48,6 +43,17 @@ impl Write for Console {
         let flushed = self.out.flush();
         self.watch(flushed)
     }
+}
+
+/// Escapes the control characters that JSON allows as they are, and that a terminal may obey.
+pub fn printable_json(json: &str) -> String {
+    json.chars().fold(String::with_capacity(json.len()), |mut escaped, c| {
+        match c {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", c as u32),
+            _ => escaped.push(c),
+        }
+        escaped
+    })
 }
 
 /// Prints a line on standard error, and unlike `eprintln!` does not panic if that is closed.

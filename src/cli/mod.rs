@@ -2,8 +2,11 @@
 //!
 //! Each command has a file, with its `Args` and a `run` that takes a `Console`.
 
+mod cat;
 mod completions;
 mod console;
+mod pack;
+mod repair;
 mod stores;
 mod text;
 
@@ -65,12 +68,18 @@ Example:
 
 #[derive(Subcommand)]
 enum Command {
+    Pack(pack::Args),
+    Cat(cat::Args),
+    Repair(repair::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self, console: &mut Console) -> Outcome {
         match self {
+            Self::Pack(args) => pack::run(args, console),
+            Self::Cat(args) => cat::run(args, console),
+            Self::Repair(args) => repair::run(args, console),
             Self::Completions(args) => completions::run(args, console),
         }
     }
