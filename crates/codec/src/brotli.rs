@@ -7,6 +7,8 @@ use ::brotli::{BrotliCompress, BrotliDecompressStream, BrotliResult, BrotliState
 
 use crate::{Error, Result, Scratch};
 
+/// With a smaller window the encoder picks a hash table that takes milliseconds to set up.
+const MIN_WINDOW_LOG: u32 = 17;
 /// The largest window of the standard format.
 const STANDARD_WINDOW_LOG: u32 = 24;
 
@@ -18,7 +20,7 @@ pub(crate) fn encode(
 ) -> Result<()> {
     // The encoder's buffers grow with the window, which reaches 16 bytes less far than its size.
     let enough = (plain.len() + 16).next_power_of_two().ilog2();
-    let window_log = window_log.min(enough).clamp(10, 30);
+    let window_log = window_log.min(enough).clamp(MIN_WINDOW_LOG, 30);
     let params = BrotliEncoderParams {
         quality: level.min(11) as i32,
         lgwin: window_log as i32,

@@ -63,7 +63,7 @@ pub enum Codec {
     Brotli {
         /// 0 to 11.
         level: u32,
-        /// 10 to 30. A window is never made larger than the input needs.
+        /// 17 to 30, and less where the input needs no more.
         window_log: u32,
     },
     /// Raw Snappy, with no framing.

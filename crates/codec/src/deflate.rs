@@ -7,7 +7,6 @@ use std::ptr::NonNull;
 
 use libdeflate_sys as sys;
 
-use crate::sample::Estimate;
 use crate::{Error, Result, Scratch, reuse, sample, size};
 
 pub(crate) const BEST_RATIO: usize = 1032;
@@ -53,11 +52,7 @@ pub(crate) fn compress(
     dst: &mut [u8],
     level: u32,
 ) -> Result<Option<usize>> {
-    // On data that is nearly all matches, libdeflate's level 1 is several times larger than zlib's, and no faster than 2.
-    let repetitive = || {
-        src[src.len() / 2..].get(..2048).is_some_and(|middle| Estimate::of([middle]).literals < 0.1)
-    };
-    let level = if level == 1 && repetitive() { 2 } else { MAX_LEVEL.min(level as usize) };
+    let level = MAX_LEVEL.min(level as usize);
     let run = match wrapper {
         Wrapper::Gzip => sys::libdeflate_gzip_compress,
         Wrapper::Zlib => sys::libdeflate_zlib_compress,

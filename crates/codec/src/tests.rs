@@ -183,6 +183,24 @@ fn a_partial_decode_skips_what_it_can() {
 }
 
 #[test]
+fn the_automatic_choice_is_no_larger_than_zstd_but_for_its_framing() {
+    let kinds = [1, 1, 2, 4, 4, 1, 1, 1, 1]
+        .into_iter()
+        .enumerate()
+        .map(|(kind, size)| (data(kind, 1 << 19, 7), size));
+    // A tile longer than any sample, and 8-bit noise scaled to 16 bits.
+    let repeating = [
+        (data(2, 50_000, 8).repeat(10), 2),
+        (noise(200_000, 9).iter().flat_map(|&byte| [byte; 2]).collect(), 2),
+    ];
+    for (index, (plain, typesize)) in kinds.chain(repeating).enumerate() {
+        let auto = encode(&blosc(Compressor::Auto, Shuffle::None, typesize, 0), &plain).len();
+        let whole = encode(&ZSTD, &plain).len();
+        assert!(auto <= whole + whole / 500 + 24, "case {index}: {auto} bytes against {whole}");
+    }
+}
+
+#[test]
 fn a_zstd_checksum_is_verified_whatever_is_needed() {
     let codec = Codec::Zstd { level: 1, checksum: true };
     for kind in [0, 2] {

@@ -13,9 +13,10 @@ pub(super) fn write_frame(
     compress: impl FnMut(usize, &[u8], &mut [u8]) -> Result<Option<usize>>,
 ) -> Result<()> {
     let stored_len = HEADER_LEN + plain.len();
-    // Writing stops at the first stream to pass `stored_len`, and no codec needs more than this for one stream.
-    let spare = if header.stored { 0 } else { 2 * header.block_len + 1024 };
-    out.append_with(stored_len + spare + header.nblocks() * WORD_LEN, |dst| {
+    // No stream is kept larger than it was, but one may be written so: by a sixth, or to twice its size if short.
+    let overrun = header.block_len / 6 + header.block_len.min(128 << 10) + 1024;
+    let words_len = header.nblocks() * (1 + header.nstreams(header.block_len)) * WORD_LEN;
+    out.append_with(stored_len + if header.stored { 0 } else { words_len + overrun }, |dst| {
         let written =
             if header.stored { None } else { write_blocks(plain, &header, dst, compress)? };
         header.stored = written.is_none();

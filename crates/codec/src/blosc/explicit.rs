@@ -1,7 +1,7 @@
 //! Writing with the codec, level and shuffle that the user chose.
 
 use super::encode::write_frame;
-use super::header::{Format, Header};
+use super::header::{Format, Header, MAX_PLANES};
 use super::{Compressor, Options, Shuffle, blosclz};
 use crate::deflate::{self, Wrapper};
 use crate::sample::{self, Histogram};
@@ -57,7 +57,7 @@ fn block_len(options: &Options) -> usize {
     let len = kib << 10 << usize::from(thorough);
     match options.compressor {
         Compressor::Zstd => len,
-        _ if options.typesize > super::header::MAX_PLANES => len,
+        _ if options.typesize > MAX_PLANES => len,
         _ => (len.min(256 << 10) * options.typesize).clamp(64 << 10, 1 << 20),
     }
 }

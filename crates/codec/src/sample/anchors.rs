@@ -12,6 +12,8 @@ use crate::{Result, Scratch};
 
 /// Anchors are gathered from this many bytes at a time.
 pub(super) const SPAN: usize = 2048;
+/// Only the first anchor in each line of 64 bytes counts.
+const NLINES: usize = SPAN / 64;
 
 /// A span of the input, and the anchors in it.
 pub(super) struct Span<'a> {
@@ -34,31 +36,27 @@ pub(super) fn scan(
     table.fill(0);
     let table: &mut [[u32; 2]] = bytemuck::cast_slice_mut(&mut table);
     let (aligned, kept) = (u64::MAX / ((1 << stride) - 1), ((1_u32 << rarity) - 1) as u8);
-    let (mut anchors, mut repeats) = ([0_u16; SPAN / 32 + 1], [(0, 0); SPAN / 32]);
+    // Values in a narrow range never hash to most bytes, so the choice is one that occurs.
+    let chosen = data[data.len() / 3 / stride * stride..].get(..8).map_or(0, short_hash) & kept;
+    let (mut anchors, mut repeats) = ([0; NLINES], [(0, 0); NLINES]);
     with_vectors(
         #[inline(always)]
         |vectors| {
             for start in (0..data.len()).step_by(SPAN) {
                 let span = &data[start..data.len().min(start + SPAN + 8)];
+                // A branch on noise is mispredicted, so every line is noted, and kept only if it has an anchor.
                 let mut nanchors = 0;
-                for at in (0..span.len().saturating_sub(8) / 64).map(|index| 64 * index) {
-                    let bytes = &span[at..at + 72];
+                for (line, bytes) in span.array_windows::<72>().step_by(64).enumerate() {
                     let mut hashes = [0; 64];
                     for (i, hash) in hashes.iter_mut().enumerate() {
-                        *hash = (bytes[i].wrapping_add(bytes[i + 5]) ^ bytes[i + 2])
-                            .wrapping_add(bytes[i + 6])
-                            & kept;
+                        *hash = short_hash(&bytes[i..i + 8]) & kept;
                     }
-                    let mut mask = vectors.equal_mask(&hashes, &[0xa7 & kept; 64]) & aligned;
-                    // Two are noted whether they exist or not, since a branch on noise is mispredicted.
-                    for _ in 0..2 {
-                        anchors[nanchors] = at as u16 + mask.trailing_zeros() as u16;
-                        nanchors += usize::from(mask != 0);
-                        mask &= mask.wrapping_sub(1);
-                    }
+                    let mask = vectors.equal_mask(&hashes, &[chosen; 64]) & aligned;
+                    anchors[nanchors % NLINES] = 64 * line + mask.trailing_zeros() as usize;
+                    nanchors += usize::from(mask != 0);
                 }
                 let mut nrepeats = 0;
-                for at in anchors[..nanchors].iter().map(|&anchor| start + usize::from(anchor)) {
+                for at in anchors[..nanchors].iter().map(|anchor| start + anchor) {
                     let hash = read_u64(data, at).wrapping_mul(0x9e37_79b1_85eb_ca87);
                     let print = (hash >> 16) as u32 | 1;
                     let [earlier_print, from] = std::mem::replace(
@@ -81,6 +79,12 @@ pub(super) fn scan(
         },
     );
     Ok(())
+}
+
+/// Of eight bytes, takes in some low ones and some high ones, since either end of an item may never vary.
+#[inline(always)]
+fn short_hash(bytes: &[u8]) -> u8 {
+    (bytes[0].wrapping_add(bytes[5]) ^ bytes[2]).wrapping_add(bytes[6])
 }
 
 /// Lowers `near`, the size per byte that samples of `data` promise under zstd, by what repeats at any distance save.

@@ -4,7 +4,7 @@ use super::histogram::{Histogram, log2};
 use crate::matches::{common_len, read_u32, read_u64};
 
 /// The usual size of a literal among many matches, where there are too few to measure.
-pub(crate) const SCARCE_LITERAL_SIZE: f32 = 0.8;
+const SCARCE_LITERAL_SIZE: f32 = 0.8;
 
 /// What a sample says about the data around it. Every figure is per byte of input.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub use anchors::with_far_repeats;
 pub use estimate::Estimate;
-pub(crate) use estimate::SCARCE_LITERAL_SIZE;
+
 pub use histogram::Histogram;
 pub(crate) use noise::is_noise;
 

@@ -34,11 +34,11 @@ fn is_flat(sample: &[u8]) -> bool {
 
 /// Looks between and across the samples. Runs, short patterns and ramps have no anchors, or far too many.
 fn has_structure(data: &[u8]) -> bool {
-    // Noise averages 8 anchors in a span, and falls outside this range once in 2,500 spans.
+    // Noise averages 7 anchors in a span, and falls outside this range once in 3,000 spans.
     const USUAL: RangeInclusive<usize> = 1..=20;
     let (mut doubtful, tolerated) = (0, data.len() / 100);
     let scanned = anchors::scan(data, 1, 8, |span| {
-        doubtful += 256 * span.repeats.len();
+        doubtful += 300 * span.repeats.len();
         doubtful += if USUAL.contains(&span.nanchors) || span.len < SPAN { 0 } else { SPAN };
         if doubtful > tolerated { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });

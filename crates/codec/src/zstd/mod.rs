@@ -13,7 +13,7 @@ use zstd_safe::CParameter;
 
 use self::frame::{Block, Frame, Kind};
 use self::literals::Section;
-pub(crate) use self::planes::{PlaneCoder, compress_constant, compress_planes};
+pub(crate) use self::planes::{PlaneCoder, compress_constant};
 pub(crate) use self::sequences::compress as compress_runs;
 use crate::need::{self, Need};
 use crate::{Error, Result, Scratch, sample, size};

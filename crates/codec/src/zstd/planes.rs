@@ -17,8 +17,14 @@ impl PlaneCoder {
         Self { sample, code: None }
     }
 
+    /// Writes `src`, which is not empty, as a frame and returns its size. `dst` must be longer than `src` by half a
+    /// block (or half of `src`) and 512 bytes.
+    pub(crate) fn compress(&mut self, src: &[u8], dst: &mut [u8]) -> usize {
+        write_frame(src, dst, |block, body| self.compress_block(block, body))
+    }
+
     /// Writes the body of a compressed block, and returns its size if that is less than the input's.
-    fn compress(&mut self, src: &[u8], dst: &mut [u8]) -> Option<usize> {
+    fn compress_block(&mut self, src: &[u8], dst: &mut [u8]) -> Option<usize> {
         if self.code.is_none() {
             self.code = Code::fit(&widened(self.sample.counts()), src.len());
         }
@@ -53,40 +59,31 @@ fn widened(counts: &[u32; 256]) -> [u32; 256] {
     std::array::from_fn(|byte| (8 * counts[byte]).max(near_rare[byte + REACH].into()))
 }
 
-/// Writes a frame of equal parts of `src`, one for each of `coders`; a part with none is raw. Returns its size.
-///
-/// `dst` must be longer than `src` by a half and 512 bytes.
-pub(crate) fn compress_planes(
-    src: &[u8],
-    coders: &mut [Option<PlaneCoder>],
-    dst: &mut [u8],
-) -> usize {
-    let (mut at, mut left) = (frame::write_header(src.len(), false, dst), src.len());
-    for (plane, coder) in src.chunks(src.len().div_ceil(coders.len())).zip(coders) {
-        for block in plane.chunks(BLOCK_LEN) {
-            let (header, body) = dst[at..].split_at_mut(BLOCK_HEADER_LEN);
-            let (kind, len) = if is_run(block) {
-                (Kind::Run, put(&block[..1], body))
-            } else if let Some(len) = coder.as_mut().and_then(|coder| coder.compress(block, body)) {
-                (Kind::Compressed, len)
-            } else {
-                (Kind::Raw, put(block, body))
-            };
-            left -= block.len();
-            at += frame::write_block_header(
-                kind,
-                if kind == Kind::Run { block.len() } else { len },
-                left == 0,
-                header,
-            ) + len;
-        }
-    }
-    at
-}
-
 /// If `src` repeats one byte, writes a frame that says so and returns its size.
 pub(crate) fn compress_constant(src: &[u8], dst: &mut [u8]) -> Option<usize> {
-    is_run(src).then(|| compress_planes(src, &mut [None], dst))
+    is_run(src).then(|| write_frame(src, dst, |_, _| None))
+}
+
+/// Writes each block as a run, or else as `compress` does, or else raw.
+fn write_frame(
+    src: &[u8],
+    dst: &mut [u8],
+    mut compress: impl FnMut(&[u8], &mut [u8]) -> Option<usize>,
+) -> usize {
+    let (mut at, mut left) = (frame::write_header(src.len(), false, dst), src.len());
+    for block in src.chunks(BLOCK_LEN) {
+        let (header, body) = dst[at..].split_at_mut(BLOCK_HEADER_LEN);
+        let (kind, size, body_len) = if is_run(block) {
+            (Kind::Run, block.len(), put(&block[..1], body))
+        } else if let Some(len) = compress(block, body) {
+            (Kind::Compressed, len, len)
+        } else {
+            (Kind::Raw, block.len(), put(block, body))
+        };
+        left -= block.len();
+        at += frame::write_block_header(kind, size, left == 0, header) + body_len;
+    }
+    at
 }
 
 #[cfg(test)]
@@ -108,8 +105,7 @@ mod tests {
 
     fn compress(src: &[u8]) -> Vec<u8> {
         let mut dst = vec![0; 2 * src.len() + 512];
-        let len =
-            compress_planes(src, &mut [Some(PlaneCoder::new(Histogram::of(&src[..50])))], &mut dst);
+        let len = PlaneCoder::new(Histogram::of(&src[..50])).compress(src, &mut dst);
         dst[..len].to_vec()
     }
 

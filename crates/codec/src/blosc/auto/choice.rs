@@ -113,10 +113,12 @@ fn cost(format: Format, method: Method, plane: &Plane, nitems: usize) -> Option<
         }
         (Format::Zstd, Method::Matches) => {
             let len = nitems.min(MATCHED_PLANE_LEN);
+            // Our own search among runs finds cheaper matches than the one that was sampled.
+            let of_matches = (matched.zstd - matched.literals).max(0.0);
             let (time, size) = match plane.has_runs {
                 true => (
                     0.05 + matched.literals + 25.0 * matched.matches + 4000.0 / len as f32,
-                    0.9 * matched.zstd,
+                    matched.zstd - 0.2 * of_matches,
                 ),
                 false => (zstd_time(matched, len), (1.1 * matched.zstd).min(plane.huffman)),
             };

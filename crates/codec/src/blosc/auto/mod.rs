@@ -95,7 +95,7 @@ fn encode_planes(
             _ if choice.format == Format::Lz4 => lz4::compress(src, dst, 1),
             _ if src.len() != plane_len => zstd::compress(src, dst, PLANE_LEVEL)?,
             Method::Raw => zstd::compress_constant(src, dst),
-            Method::Huffman => Some(zstd::compress_planes(src, &mut coders[plane..=plane], dst)),
+            Method::Huffman => coders[plane].as_mut().map(|coder| coder.compress(src, dst)),
             Method::Matches => match zstd::compress_constant(src, dst) {
                 None if survey.planes[plane].has_runs => zstd::compress_runs(src, dst)?,
                 None => zstd::compress(src, dst, PLANE_LEVEL)?,

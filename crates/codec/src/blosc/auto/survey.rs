@@ -1,6 +1,6 @@
 //! What the samples of a chunk say about it, whole and plane by plane.
 
-use crate::sample::{Estimate, Histogram, NSAMPLES, SAMPLE_NBYTES, SCARCE_LITERAL_SIZE};
+use crate::sample::{Estimate, Histogram, NSAMPLES, SAMPLE_NBYTES};
 use crate::{Result, Scratch, shuffle};
 
 pub(super) struct Survey<'a> {
@@ -56,19 +56,9 @@ impl Plane {
         let has_runs = usize::from(nchanges) < spread.len() / 3;
         let histogram = Histogram::of(spread);
         let huffman = histogram.huffman_bits() / 8.0;
-        // The bytes that no match covers are rarer ones than the histogram says.
-        let nused = || histogram.counts().iter().filter(|&&count| count > 0).count();
-        let literal_size = if has_runs {
-            SCARCE_LITERAL_SIZE.min((nused().ilog2() + 2) as f32 / 8.0)
-        } else {
-            huffman
-        };
-        Self {
-            histogram,
-            huffman,
-            matched: Estimate::with_literals(probes, Some(literal_size)),
-            has_runs,
-        }
+        // Between runs, the bytes that no match covers are rarer ones than the histogram says.
+        let matched = Estimate::with_literals(probes, (!has_runs).then_some(huffman));
+        Self { histogram, huffman, matched, has_runs }
     }
 }
 
