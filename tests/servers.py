@@ -126,7 +126,7 @@ class _Connection(socketserver.StreamRequestHandler):
         headers = response.headers if closes else {"content-length": length} | response.headers
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         length = 0 if not with_body else length // 2 if response.cut else length
-        more = getattr(socket, "MSG_MORE", 0) if length else 0
+        more = getattr(socket, "MSG_MORE", 0) if length and not isinstance(body, bytes) else 0
         self.connection.sendall(f"HTTP/1.1 {response.status} -\r\n{head}\r\n".encode(), more)
         if isinstance(body, bytes):
             self.connection.sendall(body[:length])

@@ -1,23 +1,32 @@
 """What remote reads and writes cost in requests, and how they take a server that misbehaves."""
 
 import asyncio
+import datetime
+import ipaddress
 import multiprocessing
 import os
 import pickle
 import signal
+import ssl
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import swath
-import zarr
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from servers import CREDENTIALS, HANG_UP, Request, Response, Server
 from swath.array_record import ArrayRecordDataSource, ArrayRecordReader, ArrayRecordWriter
 
-DATA = np.random.default_rng(0).integers(1, 60000, (256, 2048), dtype="uint16")
-LAYOUT = {"chunks": (16, 16), "shards": (128, 2048)}
+import zarr
+
+DATA = np.random.default_rng(0).integers(1, 60000, (256, 8192), dtype="uint16")
+LAYOUT = {"chunks": (16, 64), "shards": (128, 8192)}
 FEW_RETRIES = {"max_retries": 1}
 
 
@@ -82,7 +91,7 @@ def test_an_array_or_a_consolidated_hierarchy_opens_in_one_round_trip(web, zarr_
 
 def test_a_whole_shard_is_one_request_and_so_is_a_warm_patch(served):
     array = swath.open(served / "a")
-    for selection, count in (np.s_[:128], 1), (np.s_[130:160, :40], 2), (np.s_[200:230, 100:140], 1):
+    for selection, count in (np.s_[:128], 1), (np.s_[130:140, :90], 2), (np.s_[200:208, 100:140], 1):
         with served.server.recording() as requests:
             np.testing.assert_array_equal(array[selection], DATA[selection])
         assert len(requests) == count
@@ -97,10 +106,18 @@ def test_opening_again_makes_no_new_connection(served):
 
 
 def test_many_small_objects_are_fetched_at_once(web):
-    swath.create(web.folder / "a", data=DATA, chunks=(32, 128), sync=False)
+    swath.create(web.folder / "a", data=DATA, chunks=(32, 512), sync=False)
     array = swath.open(web / "a")
     web.server.fault = together(128)
     np.testing.assert_array_equal(array[...], DATA)
+
+
+def test_many_threads_wait_for_the_network_together(served):
+    array = swath.open(served / "a")
+    array[0, 0]
+    served.server.fault = together(64)
+    with ThreadPoolExecutor(64) as pool:
+        assert list(pool.map(lambda row: array[row, 0], range(64))) == list(DATA[:64, 0])
 
 
 def test_a_batch_of_records_is_one_round_trip(web):
@@ -133,6 +150,24 @@ def test_a_shard_replaced_under_a_reader_gives_the_new_values(served, obeys_if_m
 
     served.server.fault = once(lambda request: "if-match" in request.headers, replace_shard)
     np.testing.assert_array_equal(swath.open(served / "a")[:100, :9], DATA[::-1][:100, :9])
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_long_answer_that_breaks_off_goes_on_from_there(served, is_replaced):
+    def cut(request, respond):
+        response = respond(request)
+        path, part = response.body
+        body = Path(path).read_bytes()[part.start : part.stop]
+        if is_replaced:
+            swath.open(served.folder / "a", mode="r+", sync=False)[...] = DATA[::-1]
+        return replace(response, body=body, cut=True)
+
+    array = swath.open(served / "a")
+    array[0, 0]
+    served.server.fault = once(is_chunk, cut)
+    with served.server.recording() as requests:
+        np.testing.assert_array_equal(array[:128], (DATA[::-1] if is_replaced else DATA)[:128])
+    assert not requests[1].headers["range"].startswith("bytes=0-")
 
 
 def no_suffix(request, respond):
@@ -281,7 +316,7 @@ def test_an_update_that_loses_a_race_is_made_again(s3, stored):
 
     s3.server.fault = once(lambda request: chunk_writes([request]), rival_first)
     stored[2] = 2
-    np.testing.assert_array_equal(stored[:4], [DATA[0], [1] * 2048, [2] * 2048, DATA[3]])
+    np.testing.assert_array_equal(stored[:4], [DATA[0], [1] * 8192, [2] * 8192, DATA[3]])
 
 
 @pytest.mark.parametrize("answer", [HANG_UP, Response(500)], ids=["hang-up", "500"])
@@ -292,7 +327,7 @@ def test_an_append_whose_answer_is_lost_is_made_once(s3, stored, answer):
 
     s3.server.fault = once(lambda r: r.method == "PUT" and r.path.endswith("zarr.json"), lose_answer)
     stored.append(DATA[:3])
-    assert swath.open(s3 / "a", storage_options=s3.options).shape == (259, 2048)
+    assert swath.open(s3 / "a", storage_options=s3.options).shape == (259, 8192)
 
 
 @pytest.mark.parametrize("is_silent", [True, False])
@@ -418,6 +453,47 @@ def test_with_no_credentials_the_metadata_service_is_asked_once(served, monkeypa
     assert metadata.requests
     assert not later
     assert {text.partition("=")[2].partition("/")[0] for text in authorizations(served)} == {signer}
+
+
+@pytest.mark.parametrize("scheme", ["gs", "az"])
+def test_a_public_bucket_of_google_or_azure_needs_no_credentials(served, monkeypatch, scheme):
+    with Server(lambda _: HANG_UP) as metadata:
+        for name in "GCE_METADATA_HOST", "GCE_METADATA_IP":
+            monkeypatch.setenv(name, metadata.url.removeprefix("http://"))
+        monkeypatch.delenv("NO_GCE_CHECK")
+        options = {"account_name": "x", "msi_endpoint": metadata.url} if scheme == "az" else {}
+        array = swath.open(f"{scheme}://a", storage_options=options | {"endpoint_url": served.url})
+    assert array[0, 0] == DATA[0, 0]
+    assert metadata.requests
+    assert authorizations(served) == {""}
+
+
+def write_certificate(path):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    dates = datetime.datetime(2020, 1, 1), datetime.datetime(2099, 1, 1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates).add_extension(address, False)
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
+
+
+def test_https_needs_a_trusted_certificate(served, tmp_path, monkeypatch, child):
+    def respond(request):
+        path = served.folder / request.path[1:]
+        return Response(200, body=path.read_bytes()) if path.exists() else Response(404)
+
+    write_certificate(tmp_path / "cert.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem")
+    server = Server(respond)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server:
+        url = f"{server.url.replace('http', 'https')}/a"
+        with pytest.raises(OSError, match="certificate"):
+            swath.open(url, storage_options={"max_retries": 0})
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        assert int(child("print(swath.open(args[0])[0, 0])", url).stdout) == DATA[0, 0]
 
 
 def test_a_bucket_in_another_region_is_found(served):

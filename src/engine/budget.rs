@@ -46,6 +46,30 @@ pub fn cover_this_thread() {
     COVERED.set(true);
 }
 
+/// More of the budget, for one who can do without: it is taken only while much is free.
+#[derive(Default)]
+#[cfg(feature = "remote")]
+pub struct Extra(usize);
+
+#[cfg(feature = "remote")]
+impl Extra {
+    /// Adds `nbytes`, unless that would leave under a quarter of the budget `limit`.
+    pub fn try_add(&mut self, nbytes: usize, limit: usize) -> bool {
+        let admit = |used: usize| used.checked_add(nbytes).filter(|&total| total <= limit / 4 * 3);
+        let is_added =
+            IN_FLIGHT.get(AtomicUsize::default).try_update(Relaxed, Relaxed, admit).is_ok();
+        self.0 += if is_added { nbytes } else { 0 };
+        is_added
+    }
+}
+
+#[cfg(feature = "remote")]
+impl Drop for Extra {
+    fn drop(&mut self) {
+        IN_FLIGHT.get(AtomicUsize::default).fetch_sub(self.0, Relaxed);
+    }
+}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.nbytes > 0 {

@@ -43,6 +43,12 @@ pub trait Reading: Sync {
         stored: Stored<'_>,
     ) -> Result<()>;
 
+    /// Does up to a millisecond of work that will make decoding faster, while all else waits for
+    /// the network. False once there is none.
+    fn prepare(&self) -> bool {
+        false
+    }
+
     /// Hears that `object` could not be read. `Ok` lets the call go on without it.
     fn failed(&self, _object: usize, error: Error) -> Result<()> {
         Err(error)

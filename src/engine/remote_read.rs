@@ -24,7 +24,8 @@ use crate::store::{Object, Prefetch};
 use crate::{Error, ErrorKind, Result, Settings};
 
 const MAX_REQUESTS: usize = 256;
-const MIN_WINDOW: usize = 32 << 20;
+/// The most of its window that a call waits for. It takes more as it needs it, if that is free.
+const FIRST_WINDOW: usize = 16 << 20;
 /// A request costs both ends about as much as `gap` bytes do, even when its latency is hidden.
 const REMOTE: Merging = Merging { gap: 128 << 10, nbytes: PART_NBYTES, work: usize::MAX };
 /// A long answer is taken in stretches of about this size, each decoded while it is in the cache.
@@ -43,14 +44,17 @@ pub fn read<R: Reading>(reading: &R, objects: &[usize], cost: Cost) -> Result<()
         return Ok(());
     }
     let Settings { threads, memory, .. } = Settings::current()?;
-    let window = cost.work.max(MIN_WINDOW).min(memory / 4);
+    let window = cost.work.min(FIRST_WINDOW).min(memory / 4);
     let _reservation = budget::reserve(window.saturating_add(cost.memory.saturating_mul(threads)))?;
     let mut schedule = Schedule {
         reading,
         work_per_object: cost.work / objects.len(),
         memory: cost.memory,
         round_work: threads.saturating_mul(ROUND_WORK),
+        gap_widens_at: MAX_REQUESTS / objects.len(),
+        budget: memory,
         window: window as u64,
+        extra: budget::Extra::default(),
         in_window: 0,
         to_open: objects.iter().map(|&object| (object, 0)).collect(),
         to_plan: Vec::new(),
@@ -69,7 +73,12 @@ struct Schedule<'a, R: Reading> {
     work_per_object: usize,
     memory: usize,
     round_work: usize,
+    /// An object's share of the requests in flight.
+    gap_widens_at: usize,
+    budget: usize,
     window: u64,
+    /// What the window has grown by.
+    extra: budget::Extra,
     /// Bytes that are asked for or in hand, and not yet decoded.
     in_window: u64,
     /// Each object with how often it has been tried.
@@ -162,6 +171,9 @@ impl<'a, R: Reading> Schedule<'a, R> {
         } else if !self.to_decode.is_empty() {
             self.decode_round()?;
         } else if self.in_flight.len() > 0 {
+            if self.reading.prepare() {
+                return Ok(true);
+            }
             let ((purpose, nbytes), arrival) = self.in_flight.next()?;
             self.receive(purpose, nbytes, arrival)?;
         } else {
@@ -227,9 +239,21 @@ impl<'a, R: Reading> Schedule<'a, R> {
         Ok(())
     }
 
-    fn has_room(&self, nbytes: u64) -> bool {
-        self.in_flight.len() + self.to_resume.len() < MAX_REQUESTS
-            && (self.in_window == 0 || self.in_window + nbytes <= self.window)
+    fn has_room(&mut self, nbytes: u64) -> bool {
+        if self.in_flight.len() + self.to_resume.len() >= MAX_REQUESTS {
+            return false;
+        }
+        let needed = self.in_window.saturating_add(nbytes);
+        if (self.window + 1..=self.max_window()).contains(&needed)
+            && self.extra.try_add((needed - self.window) as usize, self.budget)
+        {
+            self.window = needed;
+        }
+        self.in_window == 0 || needed <= self.window
+    }
+
+    fn max_window(&self) -> u64 {
+        self.budget as u64 / 4
     }
 
     fn start(
@@ -362,7 +386,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
         let (mut pieces, mut far): (Vec<_>, Vec<_>) =
             pieces.into_iter().partition(|piece| reader.is_none() || is_held(&piece.range));
         let near_spans = merge(&mut pieces, Merging { gap: 0, nbytes: u64::MAX, work: usize::MAX });
-        let far_spans = merge_for_requests(&mut far, self.window);
+        let far_spans = self.merge_for_requests(&mut far);
         let first_far = pieces.len();
         pieces.append(&mut far);
         let visit =
@@ -383,7 +407,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
             }
             for Span { range, pieces } in far_spans {
                 let span = Span { range, pieces: first_far + pieces.start..first_far + pieces.end };
-                if span.range.end - span.range.start > self.window {
+                if span.range.end - span.range.start > self.max_window() {
                     self.await_decoding(&visit, &span, None);
                     continue;
                 }
@@ -399,6 +423,15 @@ impl<'a, R: Reading> Schedule<'a, R> {
             found.object.shed();
             visit.target.forget();
             visit.target.request.cache.inspect(|cache| cache.keep(&found));
+        }
+    }
+
+    /// Merges across wider gaps if the requests would not all be in flight at once.
+    fn merge_for_requests(&self, pieces: &mut [Piece<R::Tag>]) -> Vec<Span> {
+        let limits = Merging { nbytes: REMOTE.nbytes.min(self.max_window() / 4), ..REMOTE };
+        match merge(pieces, limits) {
+            spans if spans.len() <= self.gap_widens_at => spans,
+            _ => merge(pieces, Merging { gap: 2 * REMOTE.gap, ..limits }),
         }
     }
 
@@ -533,17 +566,6 @@ fn first_stretch<T>(pieces: &[Piece<T>], span: &Span) -> Span {
     };
     let count = pieces[span.pieces.clone()].iter().take_while(is_member).count();
     Span { range: start..end, pieces: span.pieces.start..span.pieces.start + count }
-}
-
-/// Merges across wider gaps if the requests would not all be in flight at once.
-fn merge_for_requests<T>(pieces: &mut [Piece<T>], window: u64) -> Vec<Span> {
-    let limits = Merging { nbytes: REMOTE.nbytes.min(window / 4), ..REMOTE };
-    let spans = merge(pieces, limits);
-    if spans.len() <= MAX_REQUESTS {
-        spans
-    } else {
-        merge(pieces, Merging { gap: 4 * REMOTE.gap, ..limits })
-    }
 }
 
 fn is_replaced(object: &Object) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 use swath_codec::Scratch;
@@ -82,6 +82,7 @@ impl Chunks<'_> {
             fill,
             missing: Mutex::default(),
             opened_any: AtomicBool::new(false),
+            prepared: AtomicUsize::new(0),
         };
 
         let chunk_nbytes = encoding.chunk_nbytes();
@@ -133,6 +134,8 @@ struct Reader<'a> {
     fill: &'a [u8],
     missing: Mutex<Vec<usize>>,
     opened_any: AtomicBool,
+    /// How much of the output has been faulted in ahead of need.
+    prepared: AtomicUsize,
 }
 
 enum Wanted {
@@ -156,6 +159,17 @@ impl Reading for Reader<'_> {
             prefetch,
             cache: indexes.filter(|_| encoding.index.is_some() || decoded.is_some()),
         }
+    }
+
+    /// Clearing a new buffer's pages is a seventh of the time that zstd takes to fill them.
+    fn prepare(&self) -> bool {
+        const STEP: usize = 2 << 20;
+        let (start, target) = (self.prepared.fetch_add(STEP, Relaxed), &self.output.target);
+        let has_more = self.output.is_zeroed && start < target.len();
+        if has_more {
+            target.fault_in(start..target.len().min(start + STEP));
+        }
+        has_more
     }
 
     fn index(&self, object: usize, opened: &Object) -> Result<ChunkIndex> {
