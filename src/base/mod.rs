@@ -28,3 +28,12 @@ pub fn try_vec<T>(len: usize) -> Result<Vec<T>> {
     vec.try_reserve_exact(len).map_err(failed)?;
     Ok(vec)
 }
+
+/// Fails unless `nbytes` could be allocated now. For work that is about to fill many lists, whose
+/// growth would abort the process instead.
+pub fn check_room(nbytes: usize) -> Result<()> {
+    if nbytes > 1 << 20 {
+        std::hint::black_box(try_vec::<u8>(nbytes)?);
+    }
+    Ok(())
+}

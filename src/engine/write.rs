@@ -1,17 +1,21 @@
 //! Replacing many objects at once.
 
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 use super::pool::{self, Cost};
 use crate::base::error::At;
+use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
 use crate::store::{Batch, Location, Staged};
 use crate::{Error, ErrorKind, Result};
 
 /// A disk finishes many flushes in the time of one. Each holds a descriptor until it is done.
 const FLUSHERS: usize = 16;
+
+/// Has a clone for each object that any call has handed to its flushers.
+static HANDED_OVER: PerProcess<Arc<()>> = PerProcess::new();
 
 /// What is to become of an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,18 +100,23 @@ fn with_flushers(
             return work(&Staged::commit);
         }
         let (sender, failure) = (sender, &failure);
+        let handed_over = HANDED_OVER.get(Arc::default);
         work(&move |staged| match failure.get() {
             Some(error) => Err(error.clone()),
-            None => sender.send(staged).or_else(|unsent| unsent.0.commit()),
+            // Many calls at once must not run out of descriptors.
+            None if Arc::strong_count(handed_over) > 3 * FLUSHERS => staged.commit(),
+            None => {
+                sender.send((staged, handed_over.clone())).or_else(|unsent| unsent.0.0.commit())
+            }
         })
     })?;
     failure.into_inner().map_or(Ok(()), Err)
 }
 
-fn flush(queue: &Mutex<Receiver<Staged>>, failure: &OnceLock<Error>) {
+fn flush(queue: &Mutex<Receiver<(Staged, Arc<()>)>>, failure: &OnceLock<Error>) {
     cancel::never_poll();
     let next = || lock(queue).recv();
-    while let Ok(staged) = next() {
+    while let Ok((staged, _counted)) = next() {
         if let Err(error) = staged.commit() {
             failure.get_or_init(|| error);
         }

@@ -11,11 +11,15 @@ use self::cuts::Cuts;
 use super::block::Block;
 use super::selection::Factor;
 use super::{Grid, Layout, PerAxis, Selection, checked_product};
-use crate::base::try_vec;
+use crate::base::{cancel, check_room};
 use crate::{Error, Result};
 
 /// The most objects that one call may touch.
-const MAX_OBJECTS: usize = 1 << 28;
+const MAX_OBJECTS: usize = 1 << 24;
+/// The most chunks that one call may touch along one axis.
+const MAX_CUTS: u64 = 1 << 26;
+/// About the most that a read or a write notes for each object, and for each chunk of an open one.
+const NOTES_NBYTES: usize = 192;
 
 /// Elements of an array, and their places in a buffer.
 pub(crate) struct Mapping<'a> {
@@ -79,7 +83,8 @@ impl<'a> Plan<'a> {
             plan.add(mapping)?;
         }
         if plan.mappings.len() > 1 {
-            plan.visits.sort_by(|a, b| a.object.cmp(&b.object));
+            plan.visits
+                .sort_unstable_by(|a, b| (&a.object, a.mapping).cmp(&(&b.object, b.mapping)));
         }
         let visits = &plan.visits;
         plan.starts = (0..=visits.len())
@@ -91,13 +96,15 @@ impl<'a> Plan<'a> {
     fn add(&mut self, mapping: Mapping<'a>) -> Result<()> {
         let too_many = || {
             Error::invalid(format!(
-                "the selection touches more than {MAX_OBJECTS} shards or chunk files; take it in parts"
+                "the selection touches more than {MAX_OBJECTS} shards or chunk files, or {MAX_CUTS} \
+                 chunks along an axis; take it in parts"
             ))
         };
         let factors = &mapping.selection.factors;
         // Counted before anything is listed, so that a vast selection is refused at once.
         checked_product(factors.iter().map(|factor| cuts::least_objects(factor, self.grid)))
             .filter(|&count| count <= MAX_OBJECTS)
+            .filter(|_| factors.iter().all(|factor| cuts::least(factor, self.grid) <= MAX_CUTS))
             .ok_or_else(too_many)?;
         let cuts = factors
             .iter()
@@ -110,10 +117,14 @@ impl<'a> Plan<'a> {
             checked_product(cuts.iter().map(|cuts| cuts.len() as u64)).ok_or_else(too_many)?;
         self.chunks_touched = self.chunks_touched.saturating_add(chunks);
 
-        if self.visits.is_empty() {
-            self.visits = try_vec(objects)?;
+        if self.visits.capacity() - self.visits.len() < objects {
+            check_room((2 * self.visits.len() + objects) * NOTES_NBYTES)?;
+            self.visits.reserve(objects);
         }
         for choice in 0..objects {
+            if choice % 4096 == 4095 {
+                cancel::check()?;
+            }
             let mut object = PerAxis::from_elem(0, self.grid.axes.len());
             for ((factor, cuts), group) in
                 factors.iter().zip(&cuts).zip(digits(choice, cuts.iter().map(Cuts::groups)))
@@ -152,12 +163,17 @@ impl<'a> Plan<'a> {
     }
 
     /// The parts in the `i`th object, sorted by chunk and then in the order of the mappings.
-    pub fn parts(&self, i: usize) -> Vec<Part> {
+    pub fn parts(&self, i: usize) -> Result<Vec<Part>> {
         let strides = self.grid.numbering_strides(self.object(i));
         let mut parts = Vec::new();
         for (mapping, groups) in self.visits_to(i) {
             let (Mapping { selection, .. }, all_cuts) = &self.mappings[mapping];
             let first = parts.len();
+            let count = first + groups.iter().map(Range::len).product::<usize>();
+            if count > parts.capacity() {
+                check_room((first + count).saturating_mul(NOTES_NBYTES))?;
+                parts.reserve(count - first);
+            }
             parts.push(Part { chunk: 0, mapping, choice: 0 });
             // Each factor multiplies the parts so far by its cuts, in place and from the back.
             for ((factor, cuts), group) in selection.factors.iter().zip(all_cuts).zip(groups) {
@@ -185,8 +201,8 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        parts.sort_by_key(|part| part.chunk);
-        parts
+        parts.sort_unstable_by_key(|part| (part.chunk, part.mapping));
+        Ok(parts)
     }
 
     /// The copy between the buffer and a chunk that has these strides.

@@ -23,3 +23,4 @@ pub use location::{Location, StorageOptions};
 pub use memory::{Memory, Operation};
 pub(crate) use object::{Fetched, Object, Prefetch, Version};
 pub(crate) use staged::{Batch, Staged};
+pub(crate) use staging_file::staged_name;

@@ -174,7 +174,8 @@ impl Staged {
         {
             upload.reserve_start(len);
         }
-        self.append(&vec![0; len])
+        let failed = |()| swath_codec::Error::OutOfMemory(len);
+        self.append(&bytemuck::try_zeroed_vec(len).map_err(failed)?)
     }
 
     /// Gives the reserved bytes their value.
@@ -220,9 +221,11 @@ impl Staged {
 
     /// Removes the object instead, if there is one.
     pub fn delete(mut self) -> Result<()> {
-        // Sparse arrays delete many objects that never existed. That needs no lock and no folder.
+        // Sparse arrays delete many objects that never existed. That needs no lock and no folder,
+        // unless a killed writer has left a file to remove.
         if let (None, Some(path)) = (&self.sink, self.location.as_path())
             && Stamp::at(path).at(&self.location)?.is_none()
+            && Stamp::at(&staging_path(path)).at(&self.location)?.is_none()
         {
             return Ok(());
         }

@@ -31,8 +31,15 @@ pub(super) struct StagingFile {
     file: File,
     /// `None` once the name is no longer this file's to remove.
     path: Option<PathBuf>,
-    is_locked: bool,
+    /// `Some` once it is locked.
+    locked: Option<Stamp>,
     written_back: u64,
+}
+
+/// The name of the object that a file of this name is the next version of, if it is one.
+pub(crate) fn staged_name(name: &str) -> Option<&str> {
+    let name = name.strip_prefix('.')?.strip_suffix(".tmp")?;
+    Some(name.rsplit_once(".-").map_or(name, |(name, _random)| name))
 }
 
 /// The name under which the next version of `target` is written.
@@ -48,16 +55,15 @@ impl StagingFile {
         loop {
             let mut staging = Self::new(create(&path, batch)?);
             match flock(&staging.file, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) => staging.is_locked = true,
+                Ok(()) => staging.locked = Some(Stamp::of(&staging.file.metadata()?)),
                 Err(Errno::WOULDBLOCK | Errno::INTR) => return Ok(None),
                 Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => {
                     return Self::without_lock(&path).map(Some);
                 }
                 Err(errno) => return Err(errno.into()),
             }
-            let locked = Stamp::of(&staging.file.metadata()?);
-            if Stamp::at(&path)?.is_some_and(|named| named.is_same_file(&locked)) {
-                if locked.len == 0 {
+            if staging.is_at(&path)? {
+                if staging.locked.is_some_and(|locked| locked.len == 0) {
                     staging.path = Some(path);
                     return Ok(Some(staging));
                 }
@@ -66,12 +72,13 @@ impl StagingFile {
         }
     }
 
-    /// On a file system with no locks, a private name still makes a whole replacement atomic.
+    /// On a file system with no locks, a private name, `.key.-RANDOM.tmp`, still makes a whole
+    /// replacement atomic.
     fn without_lock(shared: &Path) -> Result<Self> {
         unless_absent(fs::remove_file(shared))?;
         let create = |path: &Path| File::options().write(true).create_new(true).open(path);
         let private = tempfile::Builder::new()
-            .prefix(".")
+            .prefix(shared.with_extension("-").file_name().unwrap_or_default())
             .suffix(".tmp")
             .make_in(folder_of(shared), create)?;
         let (file, path) = private.keep().map_err(|failure| failure.error)?;
@@ -85,14 +92,20 @@ impl StagingFile {
             not_inherited: NotInherited::new(file.as_fd()),
             file,
             path: None,
-            is_locked: false,
+            locked: None,
             written_back: 0,
         }
     }
 
+    /// Whether the shared name still leads to this file. A private name always does.
+    fn is_at(&self, path: &Path) -> Result<bool> {
+        let Some(locked) = &self.locked else { return Ok(true) };
+        Ok(Stamp::at(path)?.is_some_and(|named| named.is_same_file(locked)))
+    }
+
     /// Fails unless other writers are shut out.
     pub fn require_lock(&self) -> Result<()> {
-        if self.is_locked {
+        if self.locked.is_some() {
             return Ok(());
         }
         let advice = "write whole shards, or mount it with flock support";
@@ -156,6 +169,14 @@ impl StagingFile {
         if sync {
             self.file.sync_data()?;
         }
+        // If the name was removed without the lock, it may now be another writer's unfinished file.
+        if !self.is_at(path)? {
+            self.path = None;
+            return Err(Error::new(
+                ErrorKind::Io,
+                "the file was removed while it was being written",
+            ));
+        }
         fs::rename(path, target)?;
         self.path = None;
         Ok(())
@@ -176,7 +197,7 @@ impl Drop for StagingFile {
             let _ = fs::remove_file(path);
         }
         // Closing is not enough: a child forked just as the file was opened has a descriptor too.
-        if self.is_locked {
+        if self.locked.is_some() {
             let _ = flock(&self.file, FlockOperation::Unlock);
         }
     }
@@ -188,7 +209,7 @@ fn create(path: &Path, batch: &Batch) -> Result<File> {
             .write(true)
             .create(true)
             .truncate(false)
-            .custom_flags(libc::O_NOFOLLOW)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(path)
     };
     match open() {
@@ -218,4 +239,24 @@ fn create_folder(folder: &Path, batch: &Batch) -> Result<()> {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_whose_file_was_removed_does_not_publish_the_next_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("object");
+        let acquire = || StagingFile::try_acquire(&target, &Batch::new(false)).unwrap().unwrap();
+        let first = acquire();
+        fs::remove_file(staging_path(&target)).unwrap();
+        let mut second = acquire();
+        second.append(b"half").unwrap();
+        assert!(first.publish(&target, false).is_err() && !target.exists());
+        second.append(b" and half").unwrap();
+        second.publish(&target, false).unwrap();
+        assert_eq!(fs::read(&target).unwrap(), b"half and half");
+    }
 }

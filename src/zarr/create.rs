@@ -7,7 +7,7 @@ use super::Format;
 use super::consolidated::{self, Change};
 use super::document::{self, Document, NAMES, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
 use crate::base::error::At;
-use crate::store::{Batch, Entry, Location};
+use crate::store::{Batch, Entry, Location, staged_name};
 use crate::{Error, ErrorKind, Result};
 
 /// Marks a folder whose node is being written or removed.
@@ -198,9 +198,5 @@ pub(super) fn mark(location: &Location) -> Result<()> {
 
 /// Whether this is the staging file of a document, which is also its lock.
 fn is_lock(entry: &Entry) -> bool {
-    entry
-        .name
-        .strip_prefix('.')
-        .and_then(|name| name.strip_suffix(".tmp"))
-        .is_some_and(|name| name == MARKER || NAMES.contains(&name))
+    staged_name(&entry.name).is_some_and(|name| name == MARKER || NAMES.contains(&name))
 }

@@ -21,9 +21,18 @@ pub(super) struct Cuts {
 
 /// A lower bound, found in constant time, on the objects that `factor` touches.
 pub(super) fn least_objects(factor: &Factor, grid: &Grid) -> u64 {
+    least_pieces(factor, |axis| grid.axes[axis].longest())
+}
+
+/// The same for its cuts, where shards make them more than its objects.
+pub(super) fn least(factor: &Factor, grid: &Grid) -> u64 {
+    grid.inner.as_ref().map_or(1, |inner| least_pieces(factor, |axis| inner[axis]))
+}
+
+fn least_pieces(factor: &Factor, piece_len: impl Fn(usize) -> u64) -> u64 {
     match factor {
         Factor::Run { run, .. } if run.len > 1 << 10 => {
-            run.len as u64 / grid.axes[run.axis].longest().div_ceil(run.step.unsigned_abs())
+            run.len as u64 / piece_len(run.axis).div_ceil(run.step.unsigned_abs())
         }
         _ => 1,
     }
@@ -37,8 +46,7 @@ impl Cuts {
             Factor::Run { run, .. } => cuts.cut_run(run, grid).map(|()| run.len)?,
             Factor::Points { points, .. } => cuts.cut_points(points, grid).map(|()| points.len)?,
         };
-        cuts.group_starts.push(cuts.cut_starts.len());
-        cuts.cut_starts.push(len);
+        cuts.begin_cut(len, true)?;
         Ok(cuts)
     }
 

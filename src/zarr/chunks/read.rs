@@ -187,7 +187,7 @@ impl Reading for Reader<'_> {
             return self.fill(self.plan.blocks_in(object)).map(|()| Vec::new());
         };
         let (encoding, layout, parts) =
-            (self.chunks.encoding, self.layout(object), self.plan.parts(object));
+            (self.chunks.encoding, self.layout(object), self.plan.parts(object)?);
         let work = layout.count * self.fill.len();
         let (mut pieces, mut absent, mut cached) =
             (Vec::with_capacity(parts.len()), Vec::new(), Vec::new());
@@ -271,7 +271,7 @@ impl Reader<'_> {
         }
     }
 
-    fn fill(&self, blocks: impl Iterator<Item = Block>) -> Result<()> {
+    fn fill(&self, mut blocks: impl Iterator<Item = Block>) -> Result<()> {
         // A remote object that is replaced mid-read may have left values that must now be cleared.
         if self.output.is_zeroed
             && !self.chunks.location.is_remote()
@@ -279,16 +279,19 @@ impl Reader<'_> {
         {
             return Ok(());
         }
-        let mut slabs = Vec::new();
-        blocks.for_each(|block| block.split(SLAB_NBYTES, Block::nbytes, &mut slabs));
-        if slabs.is_empty() {
-            return Ok(());
+        loop {
+            // A few at a time, because a block can be far larger than the elements that it stands for.
+            let (some, mut slabs) = (blocks.by_ref().take(1024), Vec::new());
+            some.for_each(|block| block.split(SLAB_NBYTES, Block::nbytes, &mut slabs));
+            if slabs.is_empty() {
+                return Ok(());
+            }
+            let work = slabs.iter().map(Block::nbytes).sum::<usize>() / COPY_SPEED;
+            pool::each(slabs.len(), Cost { work, memory: 0 }, |i| {
+                self.output.target.scatter(&slabs[i], self.fill);
+                Ok(())
+            })?;
         }
-        let work = slabs.iter().map(Block::nbytes).sum::<usize>() / COPY_SPEED;
-        pool::each(slabs.len(), Cost { work, memory: 0 }, |i| {
-            self.output.target.scatter(&slabs[i], self.fill);
-            Ok(())
-        })
     }
 
     fn push_slabs(

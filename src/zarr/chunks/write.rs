@@ -61,7 +61,7 @@ impl Chunks<'_> {
             let (at, layout) =
                 (plan.object(object), self.encoding.layout(plan.object(object), item_size));
             let outcome = Writer { chunks: *self, plan: &plan, input, mode, at, layout, old: None }
-                .build(&plan.parts(object), staged, cost);
+                .build(&plan.parts(object)?, staged, cost);
             self.indexes.inspect(|indexes| indexes.forget(staged.location()));
             outcome
         };
@@ -332,7 +332,10 @@ impl<'a> Writer<'a> {
         let fill = &self.chunks.encoding.fill[..];
         let (items, period) = match self.input {
             Input::Items(_) => (plain, fill.len()),
-            Input::Strings(_) if plain.len() == 4 + self.layout.count * (4 + fill.len()) => {
+            Input::Strings(_)
+                if plain.len() == 4 + self.layout.count * (4 + fill.len())
+                    && plain[4..8] == (fill.len() as u32).to_le_bytes() =>
+            {
                 (&plain[4..], 4 + fill.len())
             }
             Input::Strings(_) => return false,
