@@ -1,0 +1,89 @@
+"""What the fault tests share: processes that may be killed, limited or traced."""
+
+import contextlib
+import functools
+import os
+import pickle
+import resource
+import shutil
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and limits")
+needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+
+_CALL = """
+import importlib, inspect, pickle, sys
+sys.path.insert(0, sys.argv[1])
+module, name, keywords = pickle.load(sys.stdin.buffer)
+inspect.unwrap(getattr(importlib.import_module(module), name))(**keywords)
+"""
+
+
+def call_isolated(function, *, under=(), **keywords):
+    """Call a module's function in a fresh interpreter, which the command `under` starts."""
+    done = subprocess.run(
+        [*map(str, under), sys.executable, "-B", "-c", _CALL, Path(__file__).parent],
+        input=pickle.dumps((function.__module__, function.__name__, keywords)),
+        env={key: value for key, value in os.environ.items() if key != "SWATH_SYNC"},
+        capture_output=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def isolated(test):
+    """Run a test in a fresh interpreter, where it may fork, set limits and take signals."""
+    return functools.wraps(test)(lambda **keywords: call_isolated(test, **keywords))
+
+
+def fork(work, *arguments):
+    """Start `work` in a child process, and return its id."""
+    if pid := os.fork():
+        return pid
+    try:
+        work(*arguments)
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def wait(pid):
+    """The child's exit code, or minus the signal that ended it."""
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+@contextlib.contextmanager
+def limited(limit, value):
+    before = resource.getrlimit(limit)
+    resource.setrlimit(limit, (value, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(limit, before)
+
+
+def files(folder):
+    """The bytes of each file below `folder`, hidden ones included."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def litter(folder):
+    return [path for path in folder.rglob(".*") if path.name not in (".zarray", ".zattrs", ".zgroup")]
+
+
+def peak_growth(work):
+    """By how many bytes `work` raises this process's resident memory, at most."""
+
+    def status(field):
+        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) << 10
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    work()
+    return status("VmHWM") - before
