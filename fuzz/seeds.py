@@ -1,0 +1,129 @@
+"""Fill fuzz/corpus/ with valid inputs for each target. Needs swath and the packages that its tests use."""
+
+import hashlib
+import json
+import struct
+import tempfile
+from pathlib import Path
+
+import google_crc32c
+import numcodecs
+import numpy as np
+import swath
+from array_record.python.array_record_module import ArrayRecordWriter
+
+HERE = Path(__file__).parent
+LAYOUTS = [json.loads(line) for line in (HERE / "layouts.jsonl").read_text().splitlines()]
+# In the order of `CODECS` in the target.
+CODECS = ["blosc", "zstd", "gzip", "zlib", "lz4", "bz2", "lzma"]
+
+rng = np.random.default_rng(0)
+SAMPLES = [
+    rng.poisson(300, 1500).astype("u2"),
+    rng.poisson(3, 2500).astype("u1"),
+    np.arange(600, dtype="i8") * 60,
+    np.sin(np.arange(900, dtype="f4") / 50),
+    np.repeat(rng.integers(1000, size=20), 60).astype("u4"),
+    rng.integers(256, size=300, dtype="u1"),
+    np.zeros(40_000, "u2"),
+]
+
+
+def sharded_array(layout):
+    grid = {"name": "regular", "configuration": {"chunk_shape": [8, 12]}}
+    common = {"zarr_format": 3, "node_type": "array", "shape": [8, 12], "chunk_grid": grid}
+    return json.dumps(common | {"chunk_key_encoding": {"name": "v2"}} | layout)
+
+
+def metadata(folder):
+    yield from (sharded_array(layout).encode() for layout in LAYOUTS)
+    edges = {"kind": "inline", "chunk_shapes": [[[3, 2], 2], 6]}
+    grid = {"name": "rectilinear", "configuration": edges}
+    yield sharded_array({**LAYOUTS[-1], "chunk_grid": grid}).encode()
+    dtypes = ["?", ">i4", "f2", "c8", "M8[10s]", "U3", "S2", "V3", str, bytes, [("a", "i2"), ("b", "f4")]]
+    filters = [
+        numcodecs.FixedScaleOffset(1, 10, "f8", "u2"),
+        numcodecs.Quantize(2, "f8", "f4"),
+        numcodecs.AsType("f4", "f8"),
+        numcodecs.BitRound(5),
+    ]
+    compressors = [*CODECS, "crc32", "adler32", "fletcher32"]
+    cases = [{"dtype": dtype} for dtype in dtypes]
+    cases += [{"dtype": "f8", "filters": one, "fill_value": np.nan} for one in filters]
+    cases += [{"dtype": "f8", "compressors": numcodecs.get_codec({"id": name})} for name in compressors]
+    for zarr_format, name in (2, ".zarray"), (3, "zarr.json"):
+        for case in cases:
+            swath.create(folder, shape=(9, 5), chunks=(4, 4), zarr_format=zarr_format, overwrite=True, **case)
+            yield json.dumps(json.loads((folder / name).read_text())).encode()
+
+
+def shard(folder):
+    for number, layout in enumerate(LAYOUTS):
+        (folder / "zarr.json").write_text(sharded_array(layout))
+        (folder / "0.0").unlink(missing_ok=True)
+        array = swath.open(folder, "r+")
+        for part in np.s_[:4, :6], ...:
+            array[part] = rng.integers(3, size=array.shape).astype(array.dtype)[part]
+            yield bytes([number]) + (folder / "0.0").read_bytes()
+
+
+def codec(folder):
+    for sample in SAMPLES:
+        for number, name in enumerate(CODECS):
+            yield bytes([number, 100, 20]) + bytes(numcodecs.get_codec({"id": name}).encode(sample))
+        for name in numcodecs.blosc.list_compressors():
+            for shuffle in range(3):
+                yield bytes([0, 100, 20]) + numcodecs.Blosc(name, 5, shuffle, 1024).encode(sample)
+        swath.create(folder, data=sample + 1, chunks=sample.shape, overwrite=True)
+        frame = (folder / "c/0").read_bytes()[:-4]
+        yield bytes([0, 100, 20]) + frame
+        # The Zstandard frames inside, each after its size, are of swath's own making.
+        at = 0
+        while (at := frame.find(b"\x28\xb5\x2f\xfd", at + 1)) > 0:
+            yield bytes([1, 100, 20]) + frame[at : at + int.from_bytes(frame[at - 4 : at], "little")]
+
+
+def encoder(folder):
+    for sample in SAMPLES:
+        for repeats, drift, noise in (0, 0, 0), (40, 1, 0), (40, 0, 3):
+            yield bytes([sample.itemsize, repeats, drift, noise]) + sample.tobytes()[:4000]
+
+
+def record_chunk(folder):
+    messages = [b"\x08%c\x12\x05\x0a\x03abc\x1d1234\x2112345678\x2b\x08\x96\x01\x2c" % i for i in range(6)]
+    for compression in "uncompressed", "zstd", "brotli", "snappy":
+        for layout in "", "transpose", "transpose,transpose_bucket_size:8":
+            for records in [b"a"], [*messages, b"", b"\xff not a message"]:
+                writer = ArrayRecordWriter(str(folder / "file"), f"group_size:100,{compression},{layout}")
+                for record in records:
+                    writer.write(record)
+                writer.close()
+                chunk = (folder / "file").read_bytes()[64:]
+                yield chunk[: 40 + int.from_bytes(chunk[8:16], "little")]
+
+
+def tfrecord(folder):
+    def sealed(data):
+        crc = google_crc32c.value(data)
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    for records in [b""], [b"one", b"two" * 20]:
+        yield b"\x01" + b"".join(sealed(struct.pack("<Q", len(one))) + sealed(one) for one in records)
+
+
+def wire(folder):
+    for sample in SAMPLES:
+        for repeats in 1, 16:
+            for link_speed in 1e6, 1e9, 1e10:
+                header, frames = swath.wire.dumps(np.tile(sample, repeats), link_speed=link_speed)
+                yield bytes([len(header["index"])]) + header["index"] + b"".join(frames)
+
+
+if __name__ == "__main__":
+    for target in metadata, shard, codec, encoder, record_chunk, tfrecord, wire:
+        corpus = HERE / "corpus" / target.__name__
+        corpus.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            for seed in target(Path(scratch)):
+                (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+        print(f"{target.__name__}: {len(list(corpus.iterdir()))} inputs")
