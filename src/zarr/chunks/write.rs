@@ -77,7 +77,7 @@ impl Chunks<'_> {
     ) -> Result<()> {
         let (encoding, mode) = (self.encoding, WriteMode::default());
         let plan = Plan::new(&encoding.grid, [mapping])?;
-        let (at, parts, chunk_nbytes) = (plan.object(0), plan.parts(0), encoding.chunk_nbytes());
+        let (at, parts, chunk_nbytes) = (plan.object(0), plan.parts(0)?, encoding.chunk_nbytes());
         let layout = encoding.layout(at, encoding.data_type.size().unwrap_or(1));
         let writer = Writer { chunks: *self, plan: &plan, input, mode, at, layout, old: None };
         let touched = writer.touched(&parts);
