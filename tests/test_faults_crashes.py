@@ -104,10 +104,12 @@ def test_the_next_write_tidies_up_after_one_killed_midway(tmp_path, change):
         assert not litter(tmp_path)
 
 
-def test_writing_the_fill_value_tidies_up_too(tmp_path):
+@pytest.mark.parametrize("value", [0, 1], ids=["the fill value", "fewer bytes"])
+def test_nothing_stays_of_a_killed_write_after_one_of(tmp_path, value):
     array = swath.create(tmp_path, shape=4, dtype="i4", chunks=4, zarr_format=2)
-    (tmp_path / ".0.tmp").write_bytes(b"half a chunk")
-    array[:] = 0
+    (tmp_path / ".0.tmp").write_bytes(b"half a chunk" * 100)
+    array[:] = value
+    assert (array[:] == value).all()
     assert not litter(tmp_path)
 
 

@@ -66,9 +66,11 @@ pub(super) fn create(
             if must_unmark { clear(location, batch) } else { mark(location) }?;
             must_unmark = true;
             if let Err(error) = populate(location) {
-                drop(staged);
-                // The first error is the one to report, and the marker covers whatever stays.
+                // The first error is the one to report, and the marker covers whatever stays. The
+                // lock is held meanwhile, or the next creator's chunks could be removed too.
                 let _ = remove_contents(location, batch);
+                drop(staged);
+                let _ = location.as_path().map(std::fs::remove_dir);
                 return Err(error);
             }
         }
@@ -187,8 +189,7 @@ fn remove_contents(location: &Location, batch: &Batch) -> Result<()> {
     members
         .map(|entry| entry.name)
         .chain([MARKER.to_owned()])
-        .try_for_each(|name| location.join(&name).remove(batch))?;
-    location.as_path().map_or(Ok(()), std::fs::remove_dir).at(location)
+        .try_for_each(|name| location.join(&name).remove(batch))
 }
 
 /// The marker guards against a killed process, whose writes the kernel keeps, so it is not flushed.
