@@ -17,7 +17,7 @@ const PACKED: u32 = 4;
 /// Writes the same plane of every block in a segment.
 pub(super) struct Coder<'a> {
     method: &'a Method,
-    huffman: [Option<PlaneCoder>; 1],
+    huffman: Option<PlaneCoder>,
 }
 
 impl<'a> Coder<'a> {
@@ -26,7 +26,7 @@ impl<'a> Coder<'a> {
             Method::Huffman(sample) => Some(PlaneCoder::new((**sample).clone())),
             _ => None,
         };
-        Self { method, huffman: [huffman] }
+        Self { method, huffman }
     }
 
     /// Whatever the plan, a constant plane is a run, and one that does not shrink is raw.
@@ -43,7 +43,7 @@ impl<'a> Coder<'a> {
                 Method::Lz4 => lz4::compress(plane, body, 1).map(|len| (LZ4, len)),
                 Method::Zstd => zstd::compress(plane, body, 1)?.map(|len| (ZSTD, len)),
                 Method::Huffman(_) => {
-                    Some((ZSTD, zstd::compress_planes(plane, &mut self.huffman, body)))
+                    self.huffman.as_mut().map(|coder| (ZSTD, coder.compress(plane, body)))
                 }
             };
             let (kind, len) =
