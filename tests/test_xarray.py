@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import swath
 import xarray as xr
+import zarr
 from swath.xarray import to_zarr
 from xarray.testing import assert_identical
 
-import zarr
-
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
+# Before this version, the zarr engine prefers chunks to shards.
+IS_CURRENT = tuple(map(int, xr.__version__.split(".")[:2])) >= (2026, 12)
 
 
 def weather(start=0, days=60):
@@ -77,9 +78,11 @@ def stored(request, tmp_path_factory):
     ids=str,
 )
 def test_a_dataset_is_identical_to_that_of_the_zarr_engine(stored, keywords):
+    if "use_zarr_fill_value_as_mask" in keywords and not IS_CURRENT:
+        pytest.skip("this xarray ignores the keyword")
     found, expected = ours(stored, **keywords), theirs(stored, **keywords)
     assert_same(found, expected)
-    for name, variable in expected.variables.items():
+    for name, variable in expected.variables.items() if IS_CURRENT else ():
         np.testing.assert_equal(found[name].encoding, variable.encoding)
 
 
@@ -258,6 +261,16 @@ def test_modes_keep_or_replace_as_in_xarray(tmp_path):
     assert_identical(theirs(tmp_path), weather()[["heat", "rain"]])
     to_zarr(rain, tmp_path, mode="w")
     assert_identical(theirs(tmp_path), rain)
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_a_lazy_dataset_cannot_replace_its_own_source(tmp_path, chunks):
+    to_zarr(weather(), tmp_path)
+    dataset = ours(tmp_path, chunks=chunks).isel(time=slice(5))
+    with pytest.raises(ValueError, match="load it first"):
+        to_zarr(dataset, tmp_path, mode="w")
+    to_zarr(dataset.load(), tmp_path, mode="w")
+    assert_identical(theirs(tmp_path), weather().isel(time=slice(5)))
 
 
 @pytest.mark.parametrize("write_empty_chunks", [None, True])

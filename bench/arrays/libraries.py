@@ -135,6 +135,16 @@ class ZarrPython(Library):
         return self.wait(gather())
 
 
+class SwathInZarrPython(ZarrPython):
+    """zarr-python with swath's pipeline."""
+
+    def __init__(self) -> None:
+        import swath
+
+        super().__init__("swath.zarr.CodecPipeline")
+        swath.configure(sync=False)
+
+
 class TensorStore(Library):
     """TensorStore. It keeps shard indexes only in the pool that also keeps data, so that is off."""
 
@@ -330,6 +340,7 @@ def _metadata(layout: Layout) -> dict[str, Any]:
 
 LIBRARIES: dict[str, Callable[[], Library]] = {
     SWATH: Swath,
+    "zarr-swath": SwathInZarrPython,
     "zarrista": Zarrista,
     "zarrs": partial(ZarrPython, "zarrs.ZarrsCodecPipeline"),
     "tensorstore": TensorStore,
@@ -337,7 +348,7 @@ LIBRARIES: dict[str, Callable[[], Library]] = {
     "zarr-fused": partial(ZarrPython, "zarr.core.codec_pipeline.FusedCodecPipeline"),
     "zarr": partial(ZarrPython, "zarr.core.codec_pipeline.BatchedCodecPipeline"),
 }
-PEERS = [name for name in LIBRARIES if name != SWATH]
+PEERS = [name for name in LIBRARIES if SWATH not in name]
 BULK_PEERS = [name for name in PEERS if name != "zarr"]
 """Without zarr-python's default pipeline, which trails its fused one and can take seconds."""
 PACKAGES = ["numcodecs", "numpy", "tensorstore", "zarr", "zarrista", "zarrs"]

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import zarr
 import zarr.abc.codec
 
-import zarr
 from swath import _dtypes, _swath
 from swath._zarr_stores import Address, address_of
 
@@ -139,7 +139,7 @@ class CodecPipeline(zarr.abc.codec.CodecPipeline):
         return await self._theirs.encode(chunk_arrays_and_specs)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._theirs)
+        yield from self._theirs
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._theirs, self._metadata, self._store)

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from xarray import Dataset, DataTree, Variable
+from xarray import Dataset, DataTree
 from xarray.backends import AbstractDataStore, BackendEntrypoint, StoreBackendEntrypoint
 
 import swath
 from swath._location import StorageOptions, engine_options, engine_path
 from swath._zarr_stores import Address, address_of
-from swath.xarray._variables import open_variable, visible
+from swath.xarray._variables import AnyVariable, open_variable, visible
 
 
 class Backend(BackendEntrypoint):
@@ -136,7 +136,7 @@ class _Source(AbstractDataStore):
     def get_attrs(self) -> dict[str, Any]:
         return visible(self._group.attrs.asdict())
 
-    def get_variables(self) -> dict[str, Variable]:
+    def get_variables(self) -> dict[str, AnyVariable]:
         try:
             return self._variables(self._group.arrays())
         except (KeyError, ValueError):
@@ -146,5 +146,5 @@ class _Source(AbstractDataStore):
         kept = (name for name in self._group.array_keys() if name not in self._dropped)
         return self._variables((name, self._group.get(name)) for name in kept)
 
-    def _variables(self, arrays: Iterable[tuple[str, swath.Array]]) -> dict[str, Variable]:
+    def _variables(self, arrays: Iterable[tuple[str, swath.Array]]) -> dict[str, AnyVariable]:
         return {name: open_variable(array, self._fill_value_masks) for name, array in arrays}

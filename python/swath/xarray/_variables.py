@@ -6,7 +6,7 @@ import asyncio
 import functools
 import json
 import posixpath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,13 @@ from xarray.core import indexing
 
 import swath
 
+AnyVariable: TypeAlias = "Variable[Any, Any, Any]"
+
 # Fewer coordinates than this are planned faster than they are searched for repeats.
 _FEW_POINTS = 2048
 
 
-def open_variable(array: swath.Array, fill_value_masks: bool | None = None) -> Variable:
+def open_variable(array: swath.Array, fill_value_masks: bool | None = None) -> AnyVariable:
     """`array` with the attributes and encoding that `engine="zarr"` gives it.
 
     Unless `fill_value_masks` says otherwise, the fill value marks missing data in Zarr v2 only.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 from xarray import Dataset, DataTree, Variable
 from xarray.backends import writers
 from xarray.backends import zarr as theirs
+from xarray.backends.api import delayed_close_after_writes
 from xarray.backends.common import ArrayWriter, _encode_variable_name
 from xarray.coding.strings import check_vlen_dtype
 
@@ -21,7 +23,7 @@ from swath._group import wrap
 from swath._location import StorageOptions
 from swath._zarr_stores import Address
 from swath.xarray._backend import locate
-from swath.xarray._variables import open_variable
+from swath.xarray._variables import AnyVariable, open_variable
 
 Mode = Literal["w", "w-", "a", "a-", "r+", "r"]
 
@@ -64,12 +66,17 @@ def to_zarr(
         ]
     else:
         parts = [(".", dataset, encoding)]
+    address = locate(store, storage_options)
     for _, part, _ in parts:
         writers._validate_dataset_names(part)
+        if mode == "w" and not path and _is_read_from(part, address.url):
+            raise ValueError(
+                'mode="w" would delete the values that the dataset has yet to read; load it first'
+            )
     if getattr(store, "read_only", False):
         raise ValueError("the store is read-only")
 
-    root = _open_root(locate(store, storage_options), mode, bool(path), zarr_format)
+    root = _open_root(address, mode, bool(path), zarr_format)
     top = _open_below(root, path, mode) if path else root
     writer, targets = ArrayWriter(), []  # type: ignore[no-untyped-call]
     for name, part, part_encoding in parts:
@@ -87,7 +94,16 @@ def to_zarr(
     if mode != "r+" and consolidated in (None, True):
         swath.consolidate(root)
     writes = writer.sync(compute, chunkmanager_store_kwargs)  # type: ignore[no-untyped-call]
-    return targets[0] if compute else writers.delayed_close_after_writes(writes, targets[0])  # type: ignore[no-untyped-call]
+    return targets[0] if compute else delayed_close_after_writes(writes, targets[0])  # type: ignore[no-untyped-call]
+
+
+def _is_read_from(dataset: Dataset, url: str) -> bool:
+    def normal(name: str) -> str:
+        return name.rstrip("/") if "://" in name else os.path.realpath(name)
+
+    source = dataset.encoding.get("source")
+    is_lazy = not all(variable._in_memory for variable in dataset.variables.values())
+    return is_lazy and isinstance(source, str) and normal(source) == normal(url)
 
 
 def _open_root(
@@ -132,7 +148,7 @@ class _Target(theirs.ZarrStore):
     def array_keys(self) -> tuple[str, ...]:
         return tuple(self.members)
 
-    def open_store_variable(self, name: str) -> Variable:
+    def open_store_variable(self, name: str) -> AnyVariable:
         return open_variable(self._array(name))
 
     def get_dimensions(self) -> dict[Hashable, int]:
@@ -140,12 +156,16 @@ class _Target(theirs.ZarrStore):
             dim: size for name in self.members for dim, size in self.open_store_variable(name).sizes.items()
         }
 
-    def encode_variable(self, variable: Variable, name: Hashable = None) -> Any:
+    def encode_variable(self, variable: AnyVariable, name: Hashable = None) -> Any:
         zarr_format = self.zarr_group.zarr_format
         return theirs.encode_zarr_variable(variable, name=name, zarr_format=zarr_format)
 
     def set_variables(
-        self, variables: dict[str, Variable], check_encoding_set: Any, writer: Any, unlimited_dims: Any = None
+        self,
+        variables: dict[str, AnyVariable],
+        check_encoding_set: Any,
+        writer: Any,
+        unlimited_dims: Any = None,
     ) -> None:
         # Every new variable is described before anything is changed.
         names = {key: _encode_variable_name(key) for key in variables}  # type: ignore[no-untyped-call]
@@ -184,14 +204,16 @@ class _Target(theirs.ZarrStore):
     def _array(self, name: str) -> Any:
         return self.members[name]
 
-    def _keeps_empty_chunks(self, variable: Variable) -> bool:
+    def _keeps_empty_chunks(self, variable: AnyVariable) -> bool:
         own = variable.encoding.get("write_empty_chunks", self._write_empty)
         if self._write_empty not in (None, own):
             raise ValueError('Differing "write_empty_chunks" values in the encoding and the keyword')
         return bool(own)
 
 
-def _describe(name: str, variable: Variable, zarr_format: Literal[2, 3], is_explicit: bool) -> dict[str, Any]:
+def _describe(
+    name: str, variable: AnyVariable, zarr_format: Literal[2, 3], is_explicit: bool
+) -> dict[str, Any]:
     """The keywords that create the array of an encoded variable."""
     given = {key: value for key, value in variable.encoding.items() if key != "_FillValue"}
     # Without Dask chunks, which xarray would make the stored ones.
@@ -233,7 +255,7 @@ def _drop_stale(keywords: dict[str, Any], ndim: int, zarr_format: int) -> None:
         keywords["filters"] = [each for each in keywords["filters"] if "vlen-" not in codec_list(each)[0]]
 
 
-def _aligned(variable: Variable, array: swath.Array, region: list[slice]) -> Variable:
+def _aligned(variable: AnyVariable, array: swath.Array, region: list[slice]) -> AnyVariable:
     """`variable` in chunks that share no stored object, so that each object is written once."""
     objects, chunks = array.shards or array.chunks, variable.chunks
     if not objects or not chunks:
@@ -254,4 +276,5 @@ def _aligned(variable: Variable, array: swath.Array, region: list[slice]) -> Var
 
 def _keeping_empty_chunks(node: swath.Array | swath.Group) -> Any:
     where, options = node._native.place.__getnewargs_ex__()
-    return wrap(_swath.Place(*where, **options | {"write_empty_chunks": True}).open())
+    options["write_empty_chunks"] = True
+    return wrap(_swath.Place(*where, **options).open())
