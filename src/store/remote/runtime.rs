@@ -170,9 +170,12 @@ impl Turns {
                 TURNS.take().inspect(|turns| turns.give());
             }
         }
-        self.take(Duration::MAX);
-        let _leave = Leave;
-        work()
+        // A thread has one turn at most, so any that an outer call holds is given up meanwhile.
+        idle(|| {
+            self.take(Duration::MAX);
+            let _leave = Leave;
+            work()
+        })
     }
 
     fn take(self: &Arc<Self>, patience: Duration) {
