@@ -1,10 +1,12 @@
 """`swath.array_record` against the `array_record` package, and what it adds."""
 
+import argparse
 import array
 import copy
 import hashlib
 import multiprocessing
 import operator
+import pathlib
 import pickle
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +114,17 @@ def test_transposed_chunks_are_read(tmp_path, compression, group_size):
     reader = ArrayRecordReader(write(tmp_path / "r", records, options, peer.ArrayRecordWriter))
     assert reader.read_all() == records
     assert reader[-1] == records[-1]
+
+
+@pytest.mark.parametrize("level", [-3, 1, 3, 19])
+@pytest.mark.parametrize("group_size", [1, 40, 700])
+def test_any_record_of_a_group_of_text_is_read_alone(tmp_path, level, group_size):
+    text = pathlib.Path(argparse.__file__).read_bytes() + pathlib.Path(pickle.__file__).read_bytes()
+    records = [text[at : at + at % 1300] for at in range(0, 140_000, 199)]
+    options = f"group_size:{group_size},zstd:{level}"
+    for writer in ArrayRecordWriter, peer.ArrayRecordWriter:
+        reader = ArrayRecordReader(write(tmp_path / "r", records, options, writer))
+        assert [reader[i] for i in range(len(records))] == records
 
 
 def test_a_writer_asked_to_transpose_says_that_it_did_not(tmp_path):

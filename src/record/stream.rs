@@ -3,9 +3,7 @@
 //! Uncompressed, a stream is its bytes. Otherwise it is their count, as a varint, and then one zstd
 //! frame, Brotli stream or Snappy block.
 
-use std::slice;
-
-use swath_codec::{Codec, Scratch};
+use swath_codec::{Codec, Scratch, zstd};
 
 use super::{Compression, MAX_CHUNK_NBYTES, varint};
 use crate::store::Fetched;
@@ -65,11 +63,8 @@ impl<'a> Packed<'a> {
     #[inline]
     pub fn unpack_into(&self, out: &mut [u8], need: usize) -> Result<()> {
         match self.compression.and_then(|compression| codec(compression, None)) {
-            Some(codec) => codec.decode_into(
-                self.bytes,
-                out,
-                (need < self.len).then_some(slice::from_ref(&(0..need))),
-            )?,
+            Some(Codec::Zstd { .. }) => zstd::decompress_start(self.bytes, out, need)?,
+            Some(codec) => codec.decode_into(self.bytes, out, None)?,
             None => out.copy_from_slice(self.bytes),
         }
         Ok(())

@@ -48,6 +48,23 @@ pub(super) fn closed_len(stream: &[u8]) -> Option<usize> {
 /// Up to 9 bits from position `at`, with zeros beyond the end.
 #[inline]
 pub(super) fn peek(src: &[u8], at: usize, nbits: u32) -> usize {
-    let byte = |at: usize| src.get(at).map_or(0, |&byte| usize::from(byte));
-    (byte(at / 8) | byte(at / 8 + 1) << 8) >> (at % 8) & ((1 << nbits) - 1)
+    let pair = match src.get(at / 8..).unwrap_or_default() {
+        [low, high, ..] => u16::from_le_bytes([*low, *high]),
+        rest => rest.first().map_or(0, |&low| low.into()),
+    };
+    usize::from(pair) >> (at % 8) & ((1 << nbits) - 1)
+}
+
+/// How many bits [`word_before`] is sure to give.
+pub(super) const WORD_BITS: u32 = 56;
+
+/// The eight bytes that end with the one that holds bit `end`, with zeros before the start. `None` if there is no
+/// such bit.
+#[inline(always)]
+pub(super) fn word_before(src: &[u8], end: usize) -> Option<u64> {
+    if let Some(bytes) = src.get(..=end / 8)?.last_chunk() {
+        return Some(u64::from_le_bytes(*bytes));
+    }
+    std::hint::cold_path();
+    Some(src[..=end / 8].iter().fold(0, |word, &byte| word >> 8 | u64::from(byte) << 56))
 }

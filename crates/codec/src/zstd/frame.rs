@@ -43,15 +43,26 @@ pub(super) struct Block<'a> {
 impl<'a> Frame<'a> {
     /// `None` for anything else, valid or not: that is for the library to judge.
     pub(super) fn parse(encoded: &'a [u8]) -> Option<Self> {
+        Self::parse_assuming(encoded, None)
+    }
+
+    /// As [`parse`](Self::parse), but a frame that states no size is taken to have the `assumed` one.
+    pub(super) fn parse_assuming(encoded: &'a [u8], assumed: Option<u64>) -> Option<Self> {
         let (&descriptor, rest) = encoded.strip_prefix(&MAGIC)?.split_first()?;
         let single_segment = descriptor & SINGLE_SEGMENT != 0;
-        if descriptor & (CHECKSUM | UNUSUAL) != 0 || (descriptor >> 6 == 0 && !single_segment) {
+        if descriptor & (CHECKSUM | UNUSUAL) != 0 {
             return None;
         }
+        let field_len =
+            if descriptor >> 6 == 0 { single_segment.into() } else { 1 << (descriptor >> 6) };
         let (field, body) =
-            rest.get(usize::from(!single_segment)..)?.split_at_checked(1 << (descriptor >> 6))?;
+            rest.get(usize::from(!single_segment)..)?.split_at_checked(field_len)?;
         let stated = field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
-        let content_len = if field.len() == 2 { stated + 256 } else { stated };
+        let content_len = match field_len {
+            0 => assumed?,
+            2 => stated + 256,
+            _ => stated,
+        };
         let mut rest = body;
         while !Block::take(&mut rest)?.last {}
         rest.is_empty().then_some(Self { content_len, body })

@@ -1,5 +1,7 @@
 //! Finite state entropy coding (RFC 8878, section 4.1).
 
+use std::hint::select_unpredictable;
+
 use super::bits::{self, Writer};
 
 const MIN_LOG: u32 = 5;
@@ -55,6 +57,17 @@ impl<const N: usize> Distribution<N> {
         }
     }
 
+    /// One that the format predefines, where a share of 0 stands for "less than one".
+    pub(super) fn predefined(log: u32, given: &[u8]) -> Self {
+        let shares =
+            std::array::from_fn(|symbol| given.get(symbol).map_or(0, |&share| share.max(1).into()));
+        Self {
+            log,
+            shares,
+            rare: given.iter().rfold(0, |rare, &share| rare << 1 | u64::from(share == 0)),
+        }
+    }
+
     /// Writes the description of what [`fit`](Self::fit) gave, and returns its size.
     pub(super) fn write(&self, dst: &mut [u8]) -> usize {
         let mut out = Writer::new(dst);
@@ -80,6 +93,7 @@ impl<const N: usize> Distribution<N> {
     }
 
     /// Takes a description of at most `nsymbols` from the start of `src`. `None` if it is invalid.
+    #[inline(always)]
     pub(super) fn read(src: &mut &[u8], nsymbols: usize) -> Option<Self> {
         let log = Some(bits::peek(src, 0, 4) as u32 + MIN_LOG).filter(|&log| log <= N.ilog2())?;
         let mut shares = [0; MAX_SYMBOLS];
@@ -88,8 +102,11 @@ impl<const N: usize> Distribution<N> {
             let (nbits, short) = field(left);
             let (low, top) =
                 (bits::peek(src, at, nbits - 1), bits::peek(src, at + nbits as usize - 1, 1));
-            let value =
-                if low < short || top == 0 { low } else { low + (1 << (nbits - 1)) - short };
+            let value = select_unpredictable(
+                (low < short) | (top == 0),
+                low,
+                (low + (1 << (nbits - 1))) - short,
+            );
             at += nbits as usize - usize::from(low < short);
             let share = value.abs_diff(1);
             *shares[..nsymbols].get_mut(symbol)? = share as u16;
@@ -138,6 +155,7 @@ impl<const N: usize> Distribution<N> {
     }
 
     /// The symbol of each state.
+    #[inline(always)]
     fn spread(&self) -> [u8; N] {
         let size = 1 << self.log;
         let (mut symbols, mut ordinary) = ([0; N], size);
@@ -154,6 +172,15 @@ impl<const N: usize> Distribution<N> {
                 ordered[len + more..len + more + 8].fill(symbol);
             }
             len += usize::from(share);
+            if len == ordinary {
+                break;
+            }
+        }
+        if ordinary == size {
+            for (step, &symbol) in ordered[..size].iter().enumerate() {
+                symbols[(step * (size / 2 + size / 8 + 3)) & (size - 1) & (N - 1)] = symbol;
+            }
+            return symbols;
         }
         let places = (0..size)
             .map(|step| (step * (size / 2 + size / 8 + 3)) & (size - 1))

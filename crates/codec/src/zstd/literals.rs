@@ -49,12 +49,22 @@ impl<'a> Section<'a> {
 
     /// Fills `dst`, which has the plain size. `code` is the description of the frame's latest code.
     pub(super) fn decode(&self, code: &mut Option<&'a [u8]>, dst: &mut [u8]) -> Option<()> {
+        self.decode_with(huffman::decode, code, dst)
+    }
+
+    /// As [`decode`](Self::decode), with a given decoder of coded literals.
+    pub(super) fn decode_with(
+        &self,
+        decode: impl Fn(&[u8], &[u8], bool, &mut [u8]) -> Option<()>,
+        code: &mut Option<&'a [u8]>,
+        dst: &mut [u8],
+    ) -> Option<()> {
         let mut streams = self.body;
         match self.kind {
             RAW => dst.copy_from_slice(self.body),
             RUN => dst.fill(self.body[0]),
-            CODED_AS_BEFORE => huffman::decode((*code)?, streams, self.one_stream, dst)?,
-            _ => huffman::decode(
+            CODED_AS_BEFORE => decode((*code)?, streams, self.one_stream, dst)?,
+            _ => decode(
                 code.insert(huffman::take_description(&mut streams)?),
                 streams,
                 self.one_stream,

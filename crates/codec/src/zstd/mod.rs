@@ -42,6 +42,29 @@ pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
     decode_into(src, dst, None)
 }
 
+/// Decodes at least the first `enough` bytes of `src`, whose size, that of `dst`, is known from elsewhere.
+///
+/// This is for input that a checksum already covers: it stops as soon as it can, even inside a block and in a frame that
+/// states no size.
+///
+/// # Errors
+/// [`Error::Corrupt`] if what is decoded is damaged, or shows that the size is another.
+pub fn decompress_start(src: &[u8], dst: &mut [u8], enough: usize) -> Result<()> {
+    const SHORT_LEN: usize = 1200;
+    let len = dst.len();
+    // libzstd can stop between the blocks of a frame that states its size, which is enough if there are many.
+    let has_many_stops = || len > 4 * frame::BLOCK_LEN && Frame::parse(src).is_some();
+    if (len <= SHORT_LEN || (enough <= len / 5 * 4 && !has_many_stops()))
+        && let Some(frame) = Frame::parse_assuming(src, Some(len as u64))
+        && frame.content_len == len as u64
+        && sequences::decode(&frame, src, dst, enough).is_some()
+    {
+        return Ok(());
+    }
+    let start = 0..enough;
+    decode_into(src, dst, (enough < len).then_some(std::slice::from_ref(&start)))
+}
+
 pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
     let bound = bound(plain.len());
     out.append_with(bound, |dst| {

@@ -51,6 +51,7 @@ pub(in crate::zstd) fn take<'a>(body: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// The code that a description from [`take`] states, if it is valid.
+#[inline(always)]
 pub(super) fn read(description: &[u8]) -> Option<Lengths> {
     let (&first, body) = description.split_first()?;
     let mut weights = [0; 256];
@@ -99,24 +100,32 @@ fn write_coded(weights: &[u8], dst: &mut [u8]) -> usize {
     table_len + out.close()
 }
 
+#[inline(always)]
 fn read_coded(mut stream: &[u8], weights: &mut [u8]) -> Option<usize> {
     let distribution = Distribution::<NSTATES>::read(&mut stream, MAX_BITS as usize + 1)?;
     let mut states = [State::default(); NSTATES];
     distribution.for_each_state(|index, state| states[index % NSTATES] = state);
-    let mut at = bits::closed_len(stream)?;
-    let mut take = |nbits: u32| {
-        at = at.checked_sub(nbits as usize)?;
-        Some(bits::peek(stream, at, nbits))
+    let (log, mut end) = (distribution.log, bits::closed_len(stream)?);
+    let mut word = bits::word_before(stream, end)? << (8 - end % 8);
+    end = end.checked_sub(2 * log as usize)?;
+    let take = |word: &mut u64, nbits: u32| {
+        *word = word.rotate_left(nbits);
+        *word as usize & ((1 << nbits) - 1)
     };
-    let (mut state, mut other) = (take(distribution.log)?, take(distribution.log)?);
-    for count in 0..weights.len() - 1 {
-        let entry = states[state % NSTATES];
-        weights[count] = entry.symbol;
-        let Some(step) = take(entry.nbits.into()) else {
-            weights[count + 1] = states[other % NSTATES].symbol;
-            return Some(count + 2);
-        };
-        (state, other) = (other, usize::from(entry.base) + step);
+    let mut pair = [take(&mut word, log), take(&mut word, log)];
+    // A state takes at most 6 bits, so one word serves eight. The stream ends when a state finds too few.
+    for first in (0..weights.len()).step_by(8) {
+        word = bits::word_before(stream, end)? << (8 - end % 8);
+        for step in 0..8 {
+            let (count, entry) = (first + step, states[pair[step % 2] % NSTATES]);
+            *weights.get_mut(count)? = entry.symbol;
+            let Some(rest) = end.checked_sub(entry.nbits.into()) else {
+                *weights.get_mut(count + 1)? = states[pair[1 - step % 2] % NSTATES].symbol;
+                return Some(count + 2);
+            };
+            (pair[step % 2], end) =
+                (usize::from(entry.base) + take(&mut word, entry.nbits.into()), rest);
+        }
     }
     None
 }

@@ -10,6 +10,7 @@ mod code;
 mod decode;
 mod description;
 mod encode;
+mod short;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -18,6 +19,7 @@ pub(crate) use code::Code;
 pub(super) use decode::decode;
 pub(super) use description::take as take_description;
 pub(super) use encode::encode;
+pub(super) use short::decode_once;
 
 /// The longest code that the format allows.
 const MAX_BITS: u32 = 11;
