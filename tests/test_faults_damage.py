@@ -204,13 +204,15 @@ def test_running_out_of_memory_is_an_error_and_never_an_abort(tmp_path):
                 return False
         return True
 
-    # What a call needs for each of a million chunks, and for each of many files.
+    # What a call needs for each of a million chunks, of many files, and of many JSON values.
     swath.configure(sync=False)
     layout = {"chunks": 1, "shards": {"shape": 2**20, "index_location": "start"}, "compressors": None}
     shard = swath.create(tmp_path / "shard", shape=2**20, dtype="u1", fill_value=7, **layout)
     shard[0] = 1
     sparse = swath.create(tmp_path / "sparse", shape=2**18, dtype="u1", chunks=1)
-    for use in shard.read, lambda: shard.__setitem__(..., 2), shard.read, sparse.read:
+    store(tmp_path, [1], [1], attributes={"lists": [[[[0]]]] * 50_000})
+    write, parse = lambda: shard.__setitem__(..., 2), lambda: swath.open(tmp_path)
+    for use in parse, shard.read, write, shard.read, sparse.read:
         assert any(use_with(int(1.4**step) << 22, use) for step in range(16))
 
 

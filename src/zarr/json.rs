@@ -9,8 +9,10 @@ pub use serde_json::Value;
 
 use crate::{Error, Result};
 
-/// The most values in one document. Each takes about a hundred bytes once parsed.
+/// The most values in one document.
 const MAX_VALUES: usize = 8 << 20;
+/// The most that a value takes once parsed: a list of one item has room for four.
+const VALUE_NBYTES: usize = 4 * size_of::<Value>() + 32;
 const LITERAL: &str = "$swath::literal";
 
 /// A JSON object that keeps the order of its keys.
@@ -53,6 +55,7 @@ pub fn parse(text: &[u8]) -> Result<Value> {
             return Err(Error::invalid(format!("the metadata has more than {MAX_VALUES} values")));
         }
     }
+    crate::base::check_room(values * VALUE_NBYTES + 2 * text.len())?;
     if copied > 0 {
         wrapped.extend(&text[copied..]);
     }
