@@ -17,4 +17,4 @@ pub mod zarr;
 pub use base::cancel::{Cancel, set_interrupt_poll};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::settings::{Settings, parse_size};
-pub use layout::{Index, IndexArray, Layout, Selection};
+pub use layout::{Index, IndexArray, Layout, Mask, Selection};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::{Layout, PerAxis};
+use super::{Layout, Mask, PerAxis};
 
 /// An offset or a stride in the chunk, and the matching one in the buffer.
 pub(super) type Pair = (isize, isize);
@@ -22,7 +22,8 @@ pub(super) enum Dim {
     /// The chunk's stride is never negative.
     Strided { len: usize, stride: Pair },
     /// `rank` places it among the other dimensions, as a stride would.
-    Listed { offsets: Vec<Pair>, rank: isize },
+    /// `bounds` are the least and the greatest offsets.
+    Listed { offsets: Vec<Pair>, rank: isize, bounds: (Pair, Pair) },
 }
 
 impl Dim {
@@ -42,12 +43,12 @@ impl Dim {
     }
 
     /// The least and the greatest offset on one `side`.
-    fn reach(&self, side: fn(Pair) -> isize) -> (isize, isize) {
-        let widen =
-            |(low, high): (isize, isize), &pair: &Pair| (low.min(side(pair)), high.max(side(pair)));
+    fn reach(&self, side: impl Fn(Pair) -> isize + Copy) -> (isize, isize) {
         match self {
-            Self::Strided { len, .. } => widen((0, 0), &self.offset(len - 1)),
-            Self::Listed { offsets, .. } => offsets.iter().fold((isize::MAX, isize::MIN), widen),
+            Self::Strided { len, .. } => {
+                (side(self.offset(len - 1)).min(0), side(self.offset(len - 1)).max(0))
+            }
+            Self::Listed { bounds, .. } => (side(bounds.0), side(bounds.1)),
         }
     }
 }
@@ -96,7 +97,55 @@ impl Block {
         if offsets.len() == 1 {
             self.first = offsets.fold(self.first, add);
         } else {
-            self.dims.push(Dim::Listed { offsets: offsets.collect(), rank });
+            self.push_listed(offsets.collect(), rank);
+        }
+    }
+
+    /// Adds a dimension of the true elements of `mask` in `boxes`, each of which starts a chunk.
+    pub(super) fn repeat_masked(
+        &mut self,
+        mask: &Mask,
+        boxes: impl Iterator<Item = PerAxis<Range<usize>>>,
+        in_chunk: &[isize],
+        in_buffer: isize,
+    ) {
+        let (mut offsets, along_row) = (Vec::new(), in_chunk[in_chunk.len() - 1]);
+        for ranges in boxes {
+            mask.each_row(&ranges, |row, place| {
+                let steps =
+                    place.iter().zip(&ranges).map(|(at, range)| (at - range.start) as isize);
+                let (first, mut rank) = (
+                    steps.zip(in_chunk).map(|(steps, stride)| steps * stride).sum::<isize>(),
+                    mask.rank(row.start),
+                );
+                mask.each_stretch(row.clone(), |stretch| {
+                    let start = (
+                        first + (stretch.start - row.start) as isize * along_row,
+                        rank as isize * in_buffer,
+                    );
+                    offsets.extend(
+                        (0..stretch.len() as isize)
+                            .map(|i| add(start, (i * along_row, i * in_buffer))),
+                    );
+                    rank += stretch.len();
+                });
+                true
+            });
+        }
+        self.push_listed(offsets, in_chunk.iter().copied().min().unwrap_or(0));
+    }
+
+    fn push_listed(&mut self, offsets: Vec<Pair>, rank: isize) {
+        let widen = |(low, high): (Pair, Pair), at: &Pair| {
+            ((low.0.min(at.0), low.1.min(at.1)), (high.0.max(at.0), high.1.max(at.1)))
+        };
+        match offsets[..] {
+            [only] => self.first = add(self.first, only),
+            _ => self.dims.push(Dim::Listed {
+                bounds: offsets.iter().fold((offsets[0], offsets[0]), widen),
+                offsets,
+                rank,
+            }),
         }
     }
 
@@ -143,7 +192,7 @@ impl Block {
         self.hull(self.first, &self.dims, |pair| pair.1)
     }
 
-    fn hull(&self, first: Pair, dims: &[Dim], side: fn(Pair) -> isize) -> Range<usize> {
+    fn hull(&self, first: Pair, dims: &[Dim], side: impl Fn(Pair) -> isize + Copy) -> Range<usize> {
         let (low, high) =
             dims.iter().map(|dim| dim.reach(side)).fold((side(first), side(first)), add);
         low as usize..high as usize + self.run
@@ -202,7 +251,7 @@ impl Block {
             let (mut piece, len) = (self.clone(), share.min(outer.len() - start));
             match &outer {
                 Dim::Strided { stride, .. } => piece.repeat(outer.offset(start), len, *stride),
-                Dim::Listed { offsets, rank } => {
+                Dim::Listed { offsets, rank, .. } => {
                     piece.repeat_at(offsets[start..start + len].iter().copied(), *rank)
                 }
             }
@@ -225,6 +274,9 @@ impl Block {
 pub(super) fn each_offset(first: Pair, dims: &[Dim], visit: &mut impl FnMut(Pair)) {
     match dims {
         [] => visit(first),
+        [Dim::Listed { offsets, .. }] => {
+            offsets.iter().for_each(|&offset| visit(add(first, offset)))
+        }
         [last] => (0..last.len()).for_each(|i| visit(add(first, last.offset(i)))),
         [outer, inner @ ..] => {
             (0..outer.len()).for_each(|i| each_offset(add(first, outer.offset(i)), inner, visit))

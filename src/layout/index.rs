@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::{PerAxis, checked_product, show};
+use super::{Mask, PerAxis, checked_product, show};
 use crate::{Error, Result};
 
 /// One term between the brackets, with NumPy's meaning. Negative positions count from the end.
@@ -26,16 +26,16 @@ pub enum Index {
     /// A new axis of length one.
     NewAxis,
     /// Positions on one axis, in any order, with repeats.
-    Array(IndexArray<i64>),
+    Array(IndexArray),
     /// The true positions, on as many axes as the mask has.
-    Mask(IndexArray<bool>),
+    Mask(Mask),
 }
 
-/// An array used as an index.
+/// An array of positions used as an index.
 #[derive(Debug, Clone, PartialEq)]
-pub struct IndexArray<T> {
+pub struct IndexArray {
     /// In C order, by `stored_shape`.
-    pub(super) values: Vec<T>,
+    pub(super) values: Vec<i64>,
     /// `shape`, with one in place of each length along which the values only repeat.
     pub(super) stored_shape: PerAxis<usize>,
     pub(super) shape: PerAxis<usize>,
@@ -58,12 +58,12 @@ impl Index {
     }
 }
 
-impl<T> IndexArray<T> {
+impl IndexArray {
     /// `values` in C order.
     ///
     /// # Errors
     /// A count that does not match `shape` is [`Index`](crate::ErrorKind::Index).
-    pub fn new(values: Vec<T>, shape: &[usize]) -> Result<Self> {
+    pub fn new(values: Vec<i64>, shape: &[usize]) -> Result<Self> {
         if checked_product(shape.iter().map(|&len| len as u64)) != Some(values.len()) {
             return Err(Error::index(format!(
                 "{} indices do not make an array of shape {}",
@@ -73,9 +73,7 @@ impl<T> IndexArray<T> {
         }
         Ok(Self { values, stored_shape: shape.into(), shape: shape.into() })
     }
-}
 
-impl IndexArray<i64> {
     /// Repeats the positions along their axes of length one, at no cost in memory or planning.
     ///
     /// # Errors
@@ -94,8 +92,8 @@ impl IndexArray<i64> {
     }
 }
 
-impl<T> From<Vec<T>> for IndexArray<T> {
-    fn from(values: Vec<T>) -> Self {
+impl From<Vec<i64>> for IndexArray {
+    fn from(values: Vec<i64>) -> Self {
         let shape = PerAxis::from_elem(values.len(), 1);
         Self { values, stored_shape: shape.clone(), shape }
     }

@@ -230,7 +230,7 @@ impl<'a> Plan<'a> {
                 whole *= elements.end - elements.start;
                 inside *= elements.end.min(shape[axis]).saturating_sub(elements.start);
             });
-            match cuts.distinct(factor, cut, inside) {
+            match cuts.distinct(factor, cut, self.grid, inside) {
                 count if count == whole => Coverage::All,
                 count if count == inside => Coverage::ToTheEdge,
                 _ => Coverage::Some,
@@ -294,6 +294,12 @@ impl<'a> Plan<'a> {
                         members.len(),
                         (stride(run.axis).wrapping_mul(run.step as isize), in_buffer),
                     );
+                }
+                Factor::Masked { mask, axis, dim } => {
+                    let strides: PerAxis<isize> =
+                        (*axis..).take(mask.shape.len()).map(stride).collect();
+                    let boxes = chosen.map(|cut| cuts.mask_box(factor, mask, cut, self.grid));
+                    block.repeat_masked(mask, boxes, &strides, layout.strides[*dim]);
                 }
                 Factor::Points { points, dims } => {
                     let in_chunk = |point: usize| {

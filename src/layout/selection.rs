@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Index, IndexArray, PerAxis, checked_product, show};
+use super::{Index, IndexArray, Mask, PerAxis, checked_product, show};
 use crate::base::try_vec;
 use crate::{Error, Result};
+
+/// A mask with under one true element in this many is quicker as a list of points.
+const SPARSE: usize = 1024;
 
 /// Elements of an array, and the shape that they make. It has been checked against the array's shape.
 #[derive(Debug, Clone)]
@@ -25,6 +28,8 @@ pub(super) enum Factor {
     Run { run: Run, dim: Option<usize> },
     /// The points fill `dims` of the result in C order.
     Points { points: Arc<Points>, dims: PerAxis<usize> },
+    /// The true elements of a mask over the axes from `axis` on. They are never listed.
+    Masked { mask: Arc<Mask>, axis: usize, dim: usize },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -153,6 +158,18 @@ impl Selection {
         )))
     }
 
+    /// Only runs can lie after `at`: index arrays are placed once, or else always last.
+    fn insert_dims(&mut self, at: usize, lengths: &[usize]) {
+        for factor in &mut self.factors {
+            if let Factor::Run { dim: Some(dim), .. } = factor
+                && *dim >= at
+            {
+                *dim += lengths.len();
+            }
+        }
+        self.shape.insert_from_slice(at, lengths);
+    }
+
     fn push_run(&mut self, run: Run) {
         self.factors.push(Factor::Run { run, dim: Some(self.shape.len()) });
         self.shape.push(run.len);
@@ -162,7 +179,7 @@ impl Selection {
 /// Checked positions on one axis, or on none for a mask of no dimensions.
 struct Positions {
     axis: Option<usize>,
-    array: IndexArray<i64>,
+    array: IndexArray,
 }
 
 struct Builder<'a> {
@@ -171,6 +188,10 @@ struct Builder<'a> {
     axis: usize,
     /// Index arrays that wait to be broadcast together.
     joint: Vec<Positions>,
+    /// Whether a mask would have no other index array to be broadcast with.
+    stands_alone: bool,
+    /// Such a mask and its first axis, waiting likewise.
+    mask: Option<(Mask, usize)>,
 }
 
 impl<'a> Builder<'a> {
@@ -182,7 +203,11 @@ impl<'a> Builder<'a> {
             factors: PerAxis::new(),
             field: None,
         };
-        let mut builder = Self { array_shape, selection, axis: 0, joint: Vec::new() };
+        let arrays =
+            terms.iter().filter(|term| matches!(term, Index::Array(_) | Index::Mask(_))).count();
+        let stands_alone = arrays == 1 || rule == Rule::Outer;
+        let mut builder =
+            Self { array_shape, selection, axis: 0, joint: Vec::new(), stands_alone, mask: None };
 
         // NumPy puts the joint dimensions where the index arrays stood, if nothing stood between
         // them, and otherwise first. For this, integers count as arrays.
@@ -213,7 +238,7 @@ impl<'a> Builder<'a> {
         match term {
             Index::NewAxis => self.selection.shape.push(1),
             Index::Ellipsis => self.take_whole(unnamed),
-            Index::Mask(mask) => self.add_mask(&mask)?,
+            Index::Mask(mask) => self.add_mask(mask)?,
             Index::At(position) => {
                 let run = Run {
                     axis,
@@ -248,7 +273,7 @@ impl<'a> Builder<'a> {
         self.axis += axes;
     }
 
-    fn add_mask(&mut self, mask: &IndexArray<bool>) -> Result<()> {
+    fn add_mask(&mut self, mask: Mask) -> Result<()> {
         let axes = self.axis..self.axis + mask.shape.len();
         let covered = &self.array_shape[axes.clone()];
         if !mask.shape.iter().map(|&len| len as u64).eq(covered.iter().copied()) {
@@ -257,13 +282,21 @@ impl<'a> Builder<'a> {
                 "a mask of shape {found} does not match axes of shape {expected}"
             )));
         }
-        if axes.is_empty() {
-            self.joint.push(Positions { axis: None, array: vec![0; mask.values[0].into()].into() });
-        }
-        for (axis, positions) in axes.clone().zip(true_positions(mask)?) {
-            self.joint.push(Positions { axis: Some(axis), array: positions.into() });
-        }
         self.axis = axes.end;
+        let count = mask.rank(mask.len());
+        if axes.is_empty() {
+            self.joint.push(Positions { axis: None, array: vec![0; count].into() });
+        } else if self.stands_alone && count > mask.len() / SPARSE {
+            self.mask = Some((mask, axes.start));
+        } else {
+            let arrays = axes.zip(mask.positions()?);
+            self.joint.extend(
+                arrays.map(|(axis, positions)| Positions {
+                    axis: Some(axis),
+                    array: positions.into(),
+                }),
+            );
+        }
         Ok(())
     }
 
@@ -272,19 +305,16 @@ impl<'a> Builder<'a> {
     /// Arrays that vary along different dimensions, as those of `np.ix_` do, become different
     /// factors, so their product is never written out.
     fn join(&mut self, at: usize) -> Result<()> {
+        if let Some((mask, axis)) = self.mask.take() {
+            self.selection.insert_dims(at, &[mask.rank(mask.len())]);
+            self.selection.factors.push(Factor::Masked { mask: Arc::new(mask), axis, dim: at });
+        }
         if self.joint.is_empty() {
             return Ok(());
         }
         let mut arrays = std::mem::take(&mut self.joint);
         let shape = broadcast(&mut arrays)?;
-        for factor in &mut self.selection.factors {
-            if let Factor::Run { dim: Some(dim), .. } = factor
-                && *dim >= at
-            {
-                *dim += shape.len();
-            }
-        }
-        self.selection.shape.insert_from_slice(at, &shape);
+        self.selection.insert_dims(at, &shape);
         if shape.contains(&0) {
             // Nothing is selected, and NumPy then checks no position.
             return Ok(());
@@ -437,12 +467,7 @@ fn broadcast(arrays: &mut [Positions]) -> Result<PerAxis<usize>> {
 }
 
 /// The `len` values of `array` when it is broadcast over `dims` of `shape`.
-fn expand(
-    array: &IndexArray<i64>,
-    shape: &[usize],
-    dims: &[usize],
-    len: usize,
-) -> Result<Vec<i64>> {
+fn expand(array: &IndexArray, shape: &[usize], dims: &[usize], len: usize) -> Result<Vec<i64>> {
     fn append(values: &[i64], lengths: &[(usize, usize)], out: &mut Vec<i64>) {
         let Some((&(stored, len), inner)) = lengths.split_first() else {
             return out.push(values[0]);
@@ -458,34 +483,6 @@ fn expand(
     let mut values = try_vec(len)?;
     append(&array.values, &lengths, &mut values);
     Ok(values)
-}
-
-/// For each axis of `mask`, the coordinates of its true elements.
-fn true_positions(mask: &IndexArray<bool>) -> Result<Vec<Vec<i64>>> {
-    let count = mask.values.iter().map(|&set| usize::from(set)).sum();
-    let mut axes = mask.shape.iter().map(|_| try_vec(count)).collect::<Result<Vec<Vec<i64>>>>()?;
-    let (Some((last, outer)), Some((&row_len, outer_shape)), 1..) =
-        (axes.split_last_mut(), mask.shape.split_last(), count)
-    else {
-        return Ok(axes);
-    };
-    for (mut row, values) in mask.values.chunks_exact(row_len).enumerate() {
-        // Eight at a time, so that the time follows the true elements and not the mask.
-        let (words, tail) = bytemuck::cast_slice::<bool, u8>(values).as_chunks::<8>();
-        for (first, word) in (0..).step_by(8).zip(words) {
-            let mut bits = u64::from_le_bytes(*word);
-            while bits != 0 {
-                last.push(first + i64::from(bits.trailing_zeros() / 8));
-                bits &= bits - 1;
-            }
-        }
-        last.extend((row_len - tail.len()..row_len).filter(|&at| values[at]).map(|at| at as i64));
-        for (positions, len) in outer.iter_mut().zip(outer_shape).rev() {
-            positions.resize(last.len(), (row % len) as i64);
-            row /= len;
-        }
-    }
-    Ok(axes)
 }
 
 #[cfg(test)]

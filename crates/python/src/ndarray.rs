@@ -20,26 +20,44 @@ pub type NdArray<'py> = Bound<'py, PyUntypedArray>;
 /// From this size the C library takes fresh pages from the kernel, so zeros cost nothing.
 const FREE_ZEROS_NBYTES: usize = 32 << 20;
 
+/// From this size a result starts on a cache line, so that rows of a chunk fill whole lines. NumPy's
+/// own arrays start 16 bytes in.
+const ALIGNED_NBYTES: usize = 1 << 20;
+const CACHE_LINE: usize = 64;
+
 /// A new C-ordered array, and whether it holds zeros. If not, it holds anything.
 pub fn allocate<'py>(
     shape: &[usize],
     dtype: &Bound<'py, PyArrayDescr>,
 ) -> PyResult<(NdArray<'py>, bool)> {
-    let py = dtype.py();
-    let is_zeroed = Layout::c_order(shape, dtype.itemsize()).map_err(exception)?.extent().len()
-        >= FREE_ZEROS_NBYTES;
-    let (ndim, dims) = (shape.len() as _, shape.as_ptr().cast::<npy_intp>().cast_mut());
+    let (py, nbytes) =
+        (dtype.py(), Layout::c_order(shape, dtype.itemsize()).map_err(exception)?.extent().len());
+    if nbytes < ALIGNED_NBYTES || dtype.has_object() {
+        return Ok((new(shape, dtype, false)?, false));
+    }
+    let is_zeroed = nbytes >= FREE_ZEROS_NBYTES;
+    let memory = new(&[nbytes.saturating_add(CACHE_LINE)], &numpy::dtype::<u8>(py), is_zeroed)?;
+    let arguments = (shape, dtype, &memory, data(&memory).align_offset(CACHE_LINE));
+    Ok((memory.get_type().call1(arguments)?.cast_into()?, is_zeroed))
+}
+
+fn new<'py>(
+    shape: &[usize],
+    dtype: &Bound<'py, PyArrayDescr>,
+    zeroed: bool,
+) -> PyResult<NdArray<'py>> {
+    let (py, ndim, dims) =
+        (dtype.py(), shape.len() as _, shape.as_ptr().cast::<npy_intp>().cast_mut());
     // SAFETY: NumPy only reads `dims`, refuses a length that is negative as an `npy_intp`, takes over
     // the reference to the type, and returns a new reference to an array or null.
-    let array = unsafe {
+    unsafe {
         let dtype = dtype.clone().into_dtype_ptr();
-        let array = match is_zeroed {
+        let array = match zeroed {
             true => PY_ARRAY_API.PyArray_Zeros(py, ndim, dims, dtype, 0),
             false => PY_ARRAY_API.PyArray_Empty(py, ndim, dims, dtype, 0),
         };
-        Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()
-    };
-    Ok((array, is_zeroed))
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
+    }
 }
 
 /// The bytes that `array` spans, and where its elements lie in them.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::base::try_vec;
 use crate::layout::selection::{Factor, Points, Run};
-use crate::layout::{Grid, PerAxis};
+use crate::layout::{Grid, Mask, PerAxis};
 
 /// A factor's members, arranged so that each *cut* of consecutive ones lies in one chunk, and each
 /// *group* of consecutive cuts in one object.
@@ -13,6 +13,8 @@ pub(super) struct Cuts {
     /// The points in that arrangement. Within a cut they keep their order, so of repeated points
     /// the last is written last. Empty for a run, which is in order already.
     order: Vec<usize>,
+    /// For a mask, the points are the first elements of the chunks that it touches.
+    corners: Option<Box<Points>>,
     /// The first member of each cut, and then the number of members.
     cut_starts: PerAxis<usize>,
     /// The first cut of each group, and then the number of cuts.
@@ -40,11 +42,20 @@ fn least_pieces(factor: &Factor, piece_len: impl Fn(usize) -> u64) -> u64 {
 
 impl Cuts {
     pub fn new(factor: &Factor, grid: &Grid) -> Result<Self> {
-        let mut cuts =
-            Self { order: Vec::new(), cut_starts: PerAxis::new(), group_starts: PerAxis::new() };
+        let mut cuts = Self {
+            order: Vec::new(),
+            corners: None,
+            cut_starts: PerAxis::new(),
+            group_starts: PerAxis::new(),
+        };
         let len = match factor {
             Factor::Run { run, .. } => cuts.cut_run(run, grid).map(|()| run.len)?,
             Factor::Points { points, .. } => cuts.cut_points(points, grid).map(|()| points.len)?,
+            Factor::Masked { mask, axis, .. } => {
+                let corners = touched_chunks(mask, *axis, grid);
+                cuts.cut_points(&corners, grid)?;
+                cuts.corners.insert(corners.into()).len
+            }
         };
         cuts.begin_cut(len, true)?;
         Ok(cuts)
@@ -149,19 +160,42 @@ impl Cuts {
     /// Gives `visit` each axis of `factor`, and the position there of the first member of `cut`.
     pub fn each_axis(&self, factor: &Factor, cut: usize, mut visit: impl FnMut(usize, u64)) {
         let member = self.cut_starts[cut];
-        match factor {
-            Factor::Run { run, .. } => visit(run.axis, run.at(member)),
-            Factor::Points { points, .. } => {
-                points.axes.iter().for_each(|(axis, at)| visit(*axis, at[self.order[member]]))
-            }
-        }
+        let points = match (factor, &self.corners) {
+            (Factor::Run { run, .. }, _) => return visit(run.axis, run.at(member)),
+            (Factor::Points { points, .. }, _) => &**points,
+            (Factor::Masked { .. }, corners) => corners.as_deref().expect("a mask has corners"),
+        };
+        points.axes.iter().for_each(|(axis, at)| visit(*axis, at[self.order[member]]));
+    }
+
+    /// What `mask` has of the chunk of `cut`.
+    pub fn mask_box(
+        &self,
+        factor: &Factor,
+        mask: &Mask,
+        cut: usize,
+        grid: &Grid,
+    ) -> PerAxis<Range<usize>> {
+        let mut ranges = PerAxis::new();
+        self.each_axis(factor, cut, |axis, at| {
+            ranges.push(within(mask.shape[ranges.len()], grid, axis, at))
+        });
+        ranges
     }
 
     /// How many different elements `cut` has; or zero, if that is surely under `of_interest`.
-    pub fn distinct(&self, factor: &Factor, cut: usize, of_interest: u64) -> u64 {
+    pub fn distinct(&self, factor: &Factor, cut: usize, grid: &Grid, of_interest: u64) -> u64 {
         let members = self.members(cut..cut + 1);
         match factor {
             Factor::Run { .. } => members.len() as u64,
+            Factor::Masked { mask, .. } => {
+                let mut count = 0;
+                mask.each_row(&self.mask_box(factor, mask, cut, grid), |row, _| {
+                    count += mask.rank(row.end) - mask.rank(row.start);
+                    true
+                });
+                count as u64
+            }
             Factor::Points { .. } if (members.len() as u64) < of_interest => 0,
             Factor::Points { points, .. } => {
                 let place = |point: usize| points.axes.iter().map(move |(_, at)| at[point]);
@@ -172,6 +206,46 @@ impl Cuts {
             }
         }
     }
+}
+
+/// The chunks in which `mask`, whose first axis is the array's `first_axis`, has a true element.
+fn touched_chunks(mask: &Mask, first_axis: usize, grid: &Grid) -> Points {
+    fn search(mask: &Mask, grid: &Grid, ranges: &mut PerAxis<Range<usize>>, found: &mut Points) {
+        let Some(&len) = mask.shape.get(ranges.len()) else {
+            let mut is_empty = true;
+            mask.each_row(ranges, |row, _| {
+                is_empty = mask.rank(row.start) == mask.rank(row.end);
+                is_empty
+            });
+            if !is_empty {
+                found
+                    .axes
+                    .iter_mut()
+                    .zip(ranges)
+                    .for_each(|((_, at), range)| at.push(range.start as u64));
+                found.len += 1;
+            }
+            return;
+        };
+        let (axis, mut at) = (found.axes[ranges.len()].0, 0);
+        while at < len {
+            ranges.push(within(len, grid, axis, at as u64));
+            search(mask, grid, ranges, found);
+            at = ranges.pop().map_or(len, |range| range.end);
+        }
+    }
+    let mut found = Points {
+        axes: (first_axis..).take(mask.shape.len()).map(|axis| (axis, Vec::new())).collect(),
+        len: 0,
+    };
+    search(mask, grid, &mut PerAxis::new(), &mut found);
+    found
+}
+
+/// The elements below `len` of the chunk that holds `position`.
+fn within(len: usize, grid: &Grid, axis: usize, position: u64) -> Range<usize> {
+    let elements = grid.locate(axis, position).elements;
+    elements.start as usize..len.min(elements.end as usize)
 }
 
 /// For each point one number, `object * chunks_per_object + chunk`; then `chunks_per_object`, and a

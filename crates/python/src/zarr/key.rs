@@ -5,7 +5,7 @@ use pyo3::exceptions::{PyIndexError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PySlice, PyTuple};
 use pyo3::{Borrowed, intern};
-use swath::{Index, IndexArray};
+use swath::{Index, IndexArray, Mask};
 
 use crate::call::exception;
 use crate::ndarray::{self, NdArray};
@@ -64,8 +64,9 @@ fn index_array(array: &NdArray<'_>, is_from_list: bool) -> PyResult<Index> {
     match dtype.kind() {
         b'b' => {
             let flat = array.call_method0("ravel")?.cast_into()?;
-            let mask = ndarray::bytes(&flat)?.0.iter().map(|&byte| byte != 0).collect();
-            IndexArray::new(mask, array.shape()).map(Index::Mask).map_err(exception)
+            Mask::from_bytes(ndarray::bytes(&flat)?.0, array.shape())
+                .map(Index::Mask)
+                .map_err(exception)
         }
         b'i' | b'u' if array.ndim() == 0 => clamped(array).map(Index::At),
         kind if matches!(kind, b'i' | b'u') || (is_from_list && array.is_empty()) => {
