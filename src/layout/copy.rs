@@ -7,10 +7,6 @@ use std::{ptr, slice};
 
 use super::block::{Block, Dim, Pair, each_offset};
 
-const CACHE_LINE: usize = 64;
-/// An output this large will not stay in the cache anyway.
-const STREAMED_NBYTES: usize = 32 << 20;
-
 /// A buffer that the threads of one read fill together.
 ///
 /// They must not write the same bytes at once. The blocks of a `Plan` never do, if its layouts are
@@ -54,16 +50,7 @@ impl<'a> Target<'a> {
     pub fn scatter(&self, block: &Block, chunk: &[u8]) {
         check(block, chunk.len(), self.len);
         // SAFETY: in bounds by the check, and `chunk` is not part of a buffer that `self` borrows.
-        unsafe {
-            copy::<true>(
-                block,
-                chunk.as_ptr(),
-                self.start,
-                self.len >= STREAMED_NBYTES
-                    && block.run >= CACHE_LINE
-                    && std::env::var_os("NOSTREAM").is_none(),
-            )
-        }
+        unsafe { copy::<true>(block, chunk.as_ptr(), self.start) }
     }
 
     /// Lends the bytes of a block that is one run, to be decoded into.
@@ -79,7 +66,7 @@ impl<'a> Target<'a> {
 pub(crate) fn gather(block: &Block, buffer: &[u8], chunk: &mut [u8]) {
     check(block, chunk.len(), buffer.len());
     // SAFETY: in bounds by the check; a shared and an exclusive borrow cannot overlap.
-    unsafe { copy::<false>(block, buffer.as_ptr(), chunk.as_mut_ptr(), false) }
+    unsafe { copy::<false>(block, buffer.as_ptr(), chunk.as_mut_ptr()) }
 }
 
 fn check(block: &Block, chunk_len: usize, buffer_len: usize) {
@@ -98,24 +85,21 @@ struct Steps {
 
 /// # Safety
 /// Every byte of `block` must lie inside both allocations, and the two must not overlap.
-unsafe fn copy<const FROM_CHUNK: bool>(block: &Block, from: *const u8, to: *mut u8, streams: bool) {
+unsafe fn copy<const FROM_CHUNK: bool>(block: &Block, from: *const u8, to: *mut u8) {
     // A run of a size that the compiler knows is a few vector moves and no call.
     // SAFETY: the caller's contract, and `RUN` is zero or `block.run`.
     unsafe {
         match block.run {
-            1 => copy_runs::<FROM_CHUNK, 1>(block, from, to, streams),
-            2 => copy_runs::<FROM_CHUNK, 2>(block, from, to, streams),
-            4 => copy_runs::<FROM_CHUNK, 4>(block, from, to, streams),
-            8 => copy_runs::<FROM_CHUNK, 8>(block, from, to, streams),
-            16 => copy_runs::<FROM_CHUNK, 16>(block, from, to, streams),
-            32 => copy_runs::<FROM_CHUNK, 32>(block, from, to, streams),
-            64 => copy_runs::<FROM_CHUNK, 64>(block, from, to, streams),
-            128 => copy_runs::<FROM_CHUNK, 128>(block, from, to, streams),
-            _ => copy_runs::<FROM_CHUNK, 0>(block, from, to, streams),
+            1 => copy_runs::<FROM_CHUNK, 1>(block, from, to),
+            2 => copy_runs::<FROM_CHUNK, 2>(block, from, to),
+            4 => copy_runs::<FROM_CHUNK, 4>(block, from, to),
+            8 => copy_runs::<FROM_CHUNK, 8>(block, from, to),
+            16 => copy_runs::<FROM_CHUNK, 16>(block, from, to),
+            32 => copy_runs::<FROM_CHUNK, 32>(block, from, to),
+            64 => copy_runs::<FROM_CHUNK, 64>(block, from, to),
+            128 => copy_runs::<FROM_CHUNK, 128>(block, from, to),
+            _ => copy_runs::<FROM_CHUNK, 0>(block, from, to),
         }
-    }
-    if streams {
-        end_streaming();
     }
 }
 
@@ -125,7 +109,6 @@ unsafe fn copy_runs<const FROM_CHUNK: bool, const RUN: usize>(
     block: &Block,
     from: *const u8,
     to: *mut u8,
-    streams: bool,
 ) {
     let run = block.run;
     let directed = |pair: Pair| if FROM_CHUNK { pair } else { (pair.1, pair.0) };
@@ -169,12 +152,7 @@ unsafe fn copy_runs<const FROM_CHUNK: bool, const RUN: usize>(
                 (0, stride) if RUN > 0 && stride == RUN as isize => {
                     copy_line::<RUN>(from, to, run, Steps { from: 0, to: RUN as isize, ..inner })
                 }
-                (_, stride)
-                    if streams
-                        && (to.addr() | run | stride as usize).is_multiple_of(CACHE_LINE) =>
-                {
-                    stream_line(from, to, run, inner)
-                }
+
                 _ => copy_line::<RUN>(from, to, run, inner),
             }
         }
@@ -211,41 +189,6 @@ unsafe fn copy_line<const RUN: usize>(from: *const u8, to: *mut u8, run: usize, 
     for i in 0..steps.len as isize {
         // SAFETY: the caller's contract.
         unsafe { copy_run::<RUN>(from.offset(i * steps.from), to.offset(i * steps.to), run) }
-    }
-}
-
-/// [`copy_line`] past the cache, which spares reading each line of the destination before it is written.
-///
-/// # Safety
-/// As [`copy_line`]. Each run is whole cache lines of the destination. [`end_streaming`] must follow.
-#[inline(always)]
-unsafe fn stream_line(from: *const u8, to: *mut u8, run: usize, steps: Steps) {
-    // SAFETY: the caller's contract, which aligns the stores; every x86-64 processor has SSE2.
-    unsafe {
-        #[cfg(not(target_arch = "x86_64"))]
-        copy_line::<0>(from, to, run, steps);
-        #[cfg(target_arch = "x86_64")]
-        for i in 0..steps.len as isize {
-            use std::arch::x86_64::{__m128i, _mm_stream_si128};
-            let (from, to) = (
-                from.offset(i * steps.from).cast::<__m128i>(),
-                to.offset(i * steps.to).cast::<__m128i>(),
-            );
-            for line in 0..run / CACHE_LINE {
-                for at in [0, 1, 2, 3].map(|quarter| 4 * line + quarter) {
-                    _mm_stream_si128(to.add(at), from.add(at).read_unaligned());
-                }
-            }
-        }
-    }
-}
-
-/// Orders streamed stores before all that follow.
-fn end_streaming() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_sfence();
     }
 }
 

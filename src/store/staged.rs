@@ -27,6 +27,7 @@ const COPY_NBYTES: u64 = 16 << 20;
 pub(crate) struct Batch {
     /// The folders to flush. `None` if the caller does not wait for the disk.
     folders: Option<Arc<Mutex<BTreeSet<PathBuf>>>>,
+    is_private: bool,
 }
 
 /// The next version of an object. Dropping it changes nothing and leaves nothing.
@@ -49,7 +50,17 @@ enum Sink {
 
 impl Batch {
     pub fn new(sync: bool) -> Self {
-        Self { folders: sync.then(Arc::default) }
+        Self { folders: sync.then(Arc::default), is_private: false }
+    }
+
+    /// The same batch, for new objects in a folder that nobody else can use yet, and that will be
+    /// cleared if this writer is killed. Local files are then written in place, with no lock.
+    pub fn private(&self) -> Self {
+        Self { is_private: true, ..self.clone() }
+    }
+
+    pub(super) fn is_private(&self) -> bool {
+        self.is_private
     }
 
     pub fn syncs(&self) -> bool {
@@ -130,8 +141,12 @@ impl Staged {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let range = self.len..self.len + bytes.len() as u64;
         self.with_sink(|sink| match sink {
-            Sink::File(file) => file.append(bytes),
+            Sink::File(file) => {
+                file.reserve(range);
+                file.append(bytes)
+            }
             Sink::Memory(_, buffer) => {
                 buffer
                     .try_reserve(bytes.len())
@@ -151,8 +166,10 @@ impl Staged {
         while !range.is_empty() {
             cancel::check()?;
             let end = range.end.min(range.start + COPY_NBYTES);
+            let to = self.len..self.len + (end - range.start);
             let copied = self.with_sink(|sink| match (sink, source.file()) {
                 (Sink::File(file), Some(source)) => {
+                    file.reserve(to);
                     Ok(file.append_in_kernel(source, range.start..end))
                 }
                 _ => Ok(0),

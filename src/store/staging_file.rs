@@ -23,6 +23,8 @@ use crate::base::process::NotInherited;
 
 /// How much is written between hints that the disk should start on it.
 const WRITEBACK_NBYTES: u64 = 2 << 20;
+#[cfg(target_os = "linux")]
+const RESERVED_NBYTES: u64 = 192 << 10;
 
 #[derive(Debug)]
 pub(super) struct StagingFile {
@@ -34,6 +36,8 @@ pub(super) struct StagingFile {
     /// `Some` once it is locked.
     locked: Option<Stamp>,
     written_back: u64,
+    /// Whether the file system gains from [`reserve`](Self::reserve), once that has been asked.
+    reserves: Option<bool>,
 }
 
 /// The name of the object that a file of this name is the next version of, if it is one.
@@ -51,6 +55,11 @@ pub(super) fn staging_path(target: &Path) -> PathBuf {
 impl StagingFile {
     /// Takes the lock on `target`, or returns `None` if another writer has it.
     pub fn try_acquire(target: &Path, batch: &Batch) -> Result<Option<Self>> {
+        if batch.is_private() {
+            let mut staging = Self::new(create(target, batch)?);
+            staging.path = Some(target.to_owned());
+            return Ok(Some(staging));
+        }
         let path = staging_path(target);
         loop {
             let mut staging = Self::new(create(&path, batch)?);
@@ -94,6 +103,7 @@ impl StagingFile {
             path: None,
             locked: None,
             written_back: 0,
+            reserves: None,
         }
     }
 
@@ -113,6 +123,30 @@ impl StagingFile {
             ErrorKind::Io,
             format!("this file system has no locks, so an update could be lost; {advice}"),
         ))
+    }
+
+    /// Sets aside the blocks for a long write at `range`. ext4 otherwise accounts for each 4 KiB as it
+    /// is written, which takes half as long again as the copy.
+    #[cfg(target_os = "linux")]
+    pub fn reserve(&mut self, range: Range<u64>) {
+        use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+        let is_ext4 =
+            || fstatfs(&self.file).is_ok_and(|found| found.f_type == libc::EXT4_SUPER_MAGIC);
+        if range.end - range.start >= RESERVED_NBYTES && *self.reserves.get_or_insert_with(is_ext4)
+        {
+            // If this fails, so will the write, with the reason.
+            let _ = fallocate(
+                &self.file,
+                FallocateFlags::KEEP_SIZE,
+                range.start,
+                range.end - range.start,
+            );
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn reserve(&mut self, _: Range<u64>) {
+        self.reserves = Some(false);
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
@@ -177,7 +211,9 @@ impl StagingFile {
                 "the file was removed while it was being written",
             ));
         }
-        fs::rename(path, target)?;
+        if path != target && (sync || !exchange(path, target)) {
+            fs::rename(path, target)?;
+        }
         self.path = None;
         Ok(())
     }
@@ -201,6 +237,33 @@ impl Drop for StagingFile {
             let _ = flock(&self.file, FlockOperation::Unlock);
         }
     }
+}
+
+/// Replaces `target` by swapping names and removing the old file, if that can be done. Renaming over
+/// a file makes ext4 start writing the new one out, which a caller that does not sync need not wait for.
+fn exchange(staging: &Path, target: &Path) -> bool {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    let Ok(old) =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(target)
+    else {
+        return false;
+    };
+    // The old file has the staging name for a moment, so it must be locked as a staging file is.
+    let mut old = StagingFile::new(old);
+    let Some(metadata) =
+        old.file.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() > 0)
+    else {
+        return false;
+    };
+    old.locked = flock(&old.file, FlockOperation::NonBlockingLockExclusive)
+        .ok()
+        .map(|()| Stamp::of(&metadata));
+    if old.locked.is_some()
+        && renameat_with(CWD, staging, CWD, target, RenameFlags::EXCHANGE).is_ok()
+    {
+        old.path = Some(staging.to_owned());
+    }
+    old.path.is_some()
 }
 
 fn create(path: &Path, batch: &Batch) -> Result<File> {

@@ -1,7 +1,10 @@
 //! Callers' memory, as reads and writes take it.
 
+use swath_codec::Scratch;
+
 use super::chunks::Input;
 use super::{DataType, Element, Number};
+use crate::engine::{Cost, pool};
 use crate::layout::Layout;
 use crate::{Error, Result};
 
@@ -75,16 +78,27 @@ impl<'a> Values<'a> {
                 self.number.map_or(Ok(()), |number| check_number(number, data_type))?;
                 self.layout.check_buffer(bytes.len(), field.unwrap_or(size))
             }
-            (Input::Strings(items), None)
-                if *data_type == DataType::String
-                    && items.iter().any(|item| str::from_utf8(item).is_err()) =>
-            {
-                Err(Error::invalid("a value is not valid UTF-8"))
-            }
+            (Input::Strings(items), None) if *data_type == DataType::String => check_text(items),
             (Input::Strings(_), None) => Ok(()),
             _ => Err(Error::invalid(format!("these values are not of type {data_type}"))),
         }
     }
+}
+
+/// Short strings are checked a thousand at a time, joined by a space so that none completes another.
+fn check_text(items: &[&[u8]]) -> Result<()> {
+    let groups: Vec<&[&[u8]]> = items.chunks(1024).collect();
+    pool::each(groups.len(), Cost { work: items.len() * 16, memory: 0 }, |group| {
+        let (short, mut is_valid) = (&mut Scratch::with_capacity(1024 * 65)?, true);
+        for item in groups[group] {
+            match item.len() {
+                ..=64 => short.append(item).and_then(|()| short.append(b" "))?,
+                _ => is_valid &= simdutf8::basic::from_utf8(item).is_ok(),
+            }
+        }
+        is_valid &= simdutf8::basic::from_utf8(short).is_ok();
+        if is_valid { Ok(()) } else { Err(Error::invalid("a value is not valid UTF-8")) }
+    })
 }
 
 /// The layout of `count` items that make up `shape`.

@@ -194,7 +194,7 @@ fn remove_contents(location: &Location, batch: &Batch) -> Result<()> {
 
 /// The marker guards against a killed process, whose writes the kernel keeps, so it is not flushed.
 pub(super) fn mark(location: &Location) -> Result<()> {
-    location.join(MARKER).put(b"", &Batch::new(false))
+    location.join(MARKER).put(b"", &Batch::new(false).private())
 }
 
 /// Whether this is the staging file of a document, which is also its lock.

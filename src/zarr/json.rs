@@ -27,14 +27,19 @@ pub fn parse(text: &[u8]) -> Result<Value> {
     let (mut wrapped, mut copied, mut at, mut values) = (Vec::new(), 0, 0, 0);
     while let Some(&byte) = text.get(at) {
         let len = match byte {
+            b' ' | b'\n' | b':' | b'}' | b']' => {
+                at += 1;
+                continue;
+            }
             b'"' => string_len(&text[at..]),
+            b',' | b'[' | b'{' => 1,
             _ => text[at..]
                 .iter()
                 .take_while(|&&byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
                 .count()
                 .max(1),
         };
-        if is_literal(&text[at..at + len]) {
+        if len > 1 && byte != b'"' && is_literal(&text[at..at + len]) {
             wrapped.extend(
                 [
                     &text[copied..at],

@@ -18,7 +18,7 @@ use crate::layout::{Block, Layout, Mapping, Part, Plan, Target};
 use crate::store::{Object, Prefetch};
 use crate::zarr::DataType;
 
-/// Uncompressed chunks up to this size are read whole, which lets neighbours share a read.
+/// Uncompressed chunks up to this size are read whole if they are mostly wanted, which lets neighbours share a read.
 const SMALL_CHUNK_NBYTES: usize = 16 << 10;
 /// Larger ones are read in slabs of at most this size, which stay in the cache and spread over threads.
 const SLAB_NBYTES: usize = 512 << 10;
@@ -250,8 +250,9 @@ impl Reader<'_> {
     }
 
     fn reads_slabs(&self, chunk_nbytes: usize) -> bool {
+        let wanted = self.output.target.len() / self.plan.chunks_touched().max(1);
         self.chunks.encoding.chain.is_raw()
-            && chunk_nbytes > SMALL_CHUNK_NBYTES
+            && (chunk_nbytes > SMALL_CHUNK_NBYTES || chunk_nbytes > wanted + READ_GAP)
             && self.chunks.decoded.is_none()
     }
 

@@ -77,7 +77,7 @@ impl Heap {
                 .iter()
                 .any(|handle| *handle != NOT_TAKEN && !text.is_char_boundary(handle[1] as usize))
         };
-        if is_text && str::from_utf8(&arena).ok().is_none_or(splits) {
+        if is_text && simdutf8::basic::from_utf8(&arena).ok().is_none_or(splits) {
             return Err(Error::corrupt("a string is not valid UTF-8"));
         }
         lock(&self.0)[number] = arena;
