@@ -8,6 +8,7 @@
 mod budget;
 mod cache;
 mod conveyor;
+mod cores;
 mod crew;
 mod errand;
 mod merge;

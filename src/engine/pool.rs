@@ -16,7 +16,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{iter, ptr};
 
-use super::budget;
+use super::{budget, cores};
 use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
 use crate::{Cancel, Error, ErrorKind, Result, Settings};
@@ -25,6 +25,9 @@ use crate::{Cancel, Error, ErrorKind, Result, Settings};
 const NBYTES_PER_THREAD: usize = 48 << 10;
 /// How long an idle thread looks for work before it sleeps: long enough to bridge a loop of calls.
 const LINGER: Duration = Duration::from_micros(100);
+
+/// When every core has a caller, moving gains nothing, so it is tried at most this often.
+const MOVE_INTERVAL: Duration = Duration::from_millis(2);
 
 /// What a job costs, in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -167,6 +170,8 @@ struct Pool {
     board: Mutex<Board>,
     /// Counts the jobs ever posted, so that lingering threads can watch for one without the lock.
     posts: AtomicUsize,
+    /// The core of the last caller to post a job.
+    callers_core: AtomicUsize,
     wake: Condvar,
 }
 
@@ -197,6 +202,9 @@ impl Pool {
         let mut board = lock(&self.board);
         board.jobs.push(JobPointer(ptr::from_ref(job).cast()));
         board.max_threads = max_threads;
+        if job.parent.is_none() {
+            self.callers_core.store(cores::current(), Relaxed);
+        }
         // If the system refuses a thread, the callers do the work.
         while board.threads < max_threads
             && thread::Builder::new().name("swath".into()).spawn(|| self.serve()).is_ok()
@@ -215,8 +223,13 @@ impl Pool {
     fn serve(&self) {
         cancel::never_poll();
         budget::cover_this_thread();
+        let mut may_move_at = Instant::now();
         loop {
-            let seen = self.posts.load(Relaxed);
+            let (seen, core) = (self.posts.load(Relaxed), self.callers_core.load(Relaxed));
+            if core == cores::current() && Instant::now() >= may_move_at {
+                cores::leave(core);
+                may_move_at = Instant::now() + MOVE_INTERVAL;
+            }
             if self.help(|_| true) || linger(|| self.posts.load(Relaxed) != seen) {
                 continue;
             }
@@ -275,14 +288,15 @@ impl Drop for Posted<'_> {
     }
 }
 
-/// Yields until `ready`, for a short while at most.
+/// Spins until `ready`, for a short while at most. Yielding would hand a whole time slice to any other
+/// thread that spins here, as those of BLAS and OpenMP do.
 fn linger(ready: impl Fn() -> bool) -> bool {
     let start = Instant::now();
     while !ready() {
         if start.elapsed() > LINGER {
             return false;
         }
-        thread::yield_now();
+        std::hint::spin_loop();
     }
     true
 }
