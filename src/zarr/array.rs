@@ -390,14 +390,14 @@ impl OpenOptions {
             values.layout.broadcast_to(everything.shape())?;
         }
         let populate = values.map(|values| {
-            let (array, metadata, batch) = (&array, &metadata, batch.private());
-            move |location: &Location| {
+            let (array, metadata) = (&array, &metadata);
+            move |location: &Location, batch: &Batch| {
                 array.write_to(
                     Chunks { location, ..array.chunks(metadata) },
                     &everything,
                     &values,
                     true,
-                    &batch,
+                    batch,
                 )
             }
         });

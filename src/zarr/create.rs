@@ -7,7 +7,7 @@ use super::Format;
 use super::consolidated::{self, Change};
 use super::document::{self, Document, NAMES, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
 use crate::base::error::At;
-use crate::store::{Batch, Entry, Location, staged_name};
+use crate::store::{Batch, Entry, Location, Staged, staged_name};
 use crate::{Error, ErrorKind, Result};
 
 /// Marks a folder whose node is being written or removed.
@@ -26,7 +26,7 @@ pub(crate) enum Contents {
 }
 
 /// Writes a new array's chunks into a folder.
-pub(super) type Populate<'a> = &'a dyn Fn(&Location) -> Result<()>;
+pub(super) type Populate<'a> = &'a dyn Fn(&Location, &Batch) -> Result<()>;
 
 pub(super) fn create(
     location: &Location,
@@ -57,6 +57,13 @@ pub(super) fn create(
         _ => {}
     }
 
+    // The documents are written out before anything is removed, in case there is no room for them.
+    staged.append(text.as_bytes())?;
+    let has_attributes = document.format == Format::V2 && !document.attributes.is_empty();
+    let mut staged_attributes =
+        has_attributes.then(|| batch.stage(&location.join(ZATTRS))).transpose()?;
+    staged_attributes.iter_mut().try_for_each(|staged| staged.append(attributes.as_bytes()))?;
+
     let mut must_unmark = matches!(found, Contents::Node | Contents::Unfinished);
     match populate {
         Some(populate) if found == Contents::Node && location.as_path().is_some() => {
@@ -65,11 +72,11 @@ pub(super) fn create(
         Some(populate) => {
             if must_unmark { clear(location, batch) } else { mark(location) }?;
             must_unmark = true;
-            if let Err(error) = populate(location) {
+            if let Err(error) = populate(location, &batch.private()) {
                 // The first error is the one to report, and the marker covers whatever stays. The
                 // lock is held meanwhile, or the next creator's chunks could be removed too.
                 let _ = remove_contents(location, batch);
-                drop(staged);
+                drop((staged, staged_attributes));
                 let _ = location.as_path().map(std::fs::remove_dir);
                 return Err(error);
             }
@@ -77,13 +84,10 @@ pub(super) fn create(
         None if must_unmark => clear(location, batch)?,
         None => {}
     }
-    if document.format == Format::V2 && !document.attributes.is_empty() {
-        location.join(ZATTRS).put(attributes.as_bytes(), batch)?;
-    }
+    staged_attributes.map(Staged::commit).transpose()?;
     if must_unmark {
         batch.finish()?;
     }
-    staged.append(text.as_bytes())?;
     staged.commit()?;
     if must_unmark {
         location.join(MARKER).remove(batch)?;
@@ -131,7 +135,7 @@ pub(crate) fn not_zarr(location: &Location) -> Error {
 fn replace(location: &Location, batch: &Batch, populate: Populate<'_>) -> Result<()> {
     let fresh = location.join(REPLACEMENT);
     fresh.remove(batch)?;
-    if let Err(error) = populate(&fresh).and_then(|()| batch.finish()) {
+    if let Err(error) = populate(&fresh, batch).and_then(|()| batch.finish()) {
         let _ = fresh.remove(batch);
         return Err(error);
     }
