@@ -7,10 +7,9 @@ import shutil
 import numpy as np
 import pytest
 import swath
+import zarr
 from numpy.testing import assert_array_equal
 from strategies import values
-
-import zarr
 
 
 def chunk_files(path):

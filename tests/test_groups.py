@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pytest
 import swath
-
 import zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 import swath
 import tensorstore
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from strategies import NUMBERS, OTHERS, grids, shapes, transposes, values
-
-import zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

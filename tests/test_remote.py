@@ -17,13 +17,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import swath
+import zarr
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from servers import CREDENTIALS, HANG_UP, Request, Response, Server
 from swath.array_record import ArrayRecordDataSource, ArrayRecordReader, ArrayRecordWriter
-
-import zarr
 
 DATA = np.random.default_rng(0).integers(1, 60000, (256, 8192), dtype="uint16")
 LAYOUT = {"chunks": (16, 64), "shards": (128, 8192)}
