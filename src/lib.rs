@@ -1,17 +1,38 @@
-//! swath
+//! One engine that stores and moves arrays and records, in the formats people already have.
+//!
+//! | Module | For |
+//! |---|---|
+//! | [`zarr`] | arrays and groups in Zarr v2 and v3, sharded or not |
+//! | [`record`] | ArrayRecord files |
+//! | [`wire`] | arrays as checksummed, compressed frames |
+//! | [`store`] | where they live: local disks, memory, zip files, S3, GCS, Azure and HTTP |
+//!
+//! ```
+//! use swath::s;
+//! use swath::zarr::{Array, ArrayOptions};
+//!
+//! let array = Array::create("memory://scan", &ArrayOptions::of::<u16>(&[512, 512]))?;
+//! array.write(&array.select(s![.., 7])?, &[9u16])?;
+//! assert_eq!(array.read::<u16>(&array.select(s![0, 6..9])?)?, [0, 9, 0]);
+//! # Ok::<(), swath::Error>(())
+//! ```
+//!
+//! Every call blocks, spreads its work over the threads that [`Settings`] allow, and can be stopped
+//! with a [`Cancel`]. All fail with one [`Error`]. A process may `fork` at any time.
+//!
+//! The features `remote` (object stores and HTTP) and `cli` (the `swath` command) are on by default.
 
-#[allow(dead_code, unused_imports)]
+#[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
+compile_error!("swath needs a 64-bit, little-endian Unix system");
+
 mod base;
 #[cfg(feature = "cli")]
 pub mod cli;
-#[allow(dead_code, unused_imports)]
 mod engine;
 mod layout;
 pub mod record;
-#[allow(dead_code, unused_imports)]
 pub mod store;
 pub mod wire;
-#[allow(dead_code)]
 pub mod zarr;
 
 pub use base::cancel::{Cancel, set_interrupt_poll};

@@ -135,7 +135,7 @@ def test_a_lock_dies_with_its_holder_though_a_forked_child_lives(tmp_path):
         signal.alarm(20)
         array[0] = 2
     finally:
-        os.write(end, b"!")
+        os.write(end, b"!" * 64)  # A slow fork lets the handler run, and fork, more than once.
     assert array[:2].tolist() == [2, 0]
 
 

@@ -211,6 +211,11 @@ def test_filters_see_fortran_order_and_big_endian_as_numcodecs_does(tmp_path):
     )
 
 
+def test_categories_pass_in_v2(tmp_path):
+    data, given = np.array(["é", "", "male", "é"]), numcodecs.Categorize(["male", "é"], "<U4", ">u2")
+    exchange(tmp_path, data, ["zarr"], chunks=(3,), zarr_format=2, filters=given)
+
+
 def sharding(chunk_shape, *codecs, **more):
     return codec("sharding_indexed", chunk_shape=chunk_shape, codecs=list(codecs), **more)
 

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use swath_codec::numeric::Filter;
 use swath_codec::{Codec, Scratch};
 
-use super::{Encoding, nested};
+use super::{Categories, Encoding, nested};
 use crate::layout::{Block, PerAxis, gather};
 use crate::zarr::DataType;
 use crate::zarr::metadata::MAX_CHUNK_NBYTES;
@@ -29,6 +29,7 @@ pub(crate) enum Stage {
     /// A transpose that comes after a filter, and so must really move the elements.
     Transpose(PerAxis<usize>),
     Filter(Filter),
+    Categorize(Categories),
     Codec(Codec),
     /// A shard inside another, or one with other codecs around it.
     Shard(Box<Encoding>),
@@ -195,6 +196,7 @@ impl Stage {
                 };
             }
             Self::Filter(filter) => (filter.exact_encoded_len(input.nbytes), generous),
+            Self::Categorize(categories) => (Some(categories.encoded_len(input.nbytes)), generous),
             Self::Codec(codec) => {
                 (codec.exact_encoded_len(input.nbytes), codec.max_encoded_len(input.nbytes))
             }
@@ -213,6 +215,7 @@ impl Stage {
             Self::Swap(data_type) => swap(plain, out.grow(plain.len())?, data_type),
             Self::Transpose(order) => transpose(plain, out.grow(plain.len())?, shape, order, false),
             Self::Filter(filter) => Ok(filter.encode(plain, out)?),
+            Self::Categorize(categories) => categories.encode(plain, out),
             Self::Codec(codec) => Ok(codec.encode(plain, out)?),
             Self::Shard(encoding) => nested::encode(encoding, plain, shape, out),
         }
@@ -229,6 +232,7 @@ impl Stage {
             Self::Swap(data_type) => swap(data, out, data_type),
             Self::Transpose(order) => transpose(data, out, shape, order, true),
             Self::Filter(filter) => Ok(filter.decode_into(data, out)?),
+            Self::Categorize(categories) => categories.decode_into(data, out),
             Self::Codec(codec) => Ok(codec.decode_into(data, out, need)?),
             Self::Shard(encoding) => nested::decode_into(encoding, data, shape, out, need),
         }

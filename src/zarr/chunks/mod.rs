@@ -1,6 +1,7 @@
 //! An array's stored objects: coding chunks, indexing shards, and moving selections in and out.
 
 mod cache;
+mod categories;
 mod chain;
 mod nested;
 mod read;
@@ -9,6 +10,7 @@ mod strings;
 mod write;
 
 pub(crate) use self::cache::ChunkCache;
+pub(crate) use self::categories::Categories;
 pub(crate) use self::chain::{Chain, Stage};
 pub(crate) use self::read::{Found, Output};
 pub(crate) use self::shard::IndexFormat;

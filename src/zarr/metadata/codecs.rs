@@ -8,7 +8,7 @@ use swath_codec::{Checksum, Codec, LzmaFilter, LzmaFormat, blosc};
 
 use super::Format;
 use crate::zarr::DataType;
-use crate::zarr::chunks::Stage;
+use crate::zarr::chunks::{Categories, Stage};
 use crate::zarr::json::{self, unexpected};
 use crate::{Error, Result};
 
@@ -60,6 +60,17 @@ impl<'a> Spec<'a> {
             ),
             "bitround" | "scale_offset" => (data_type.clone(), data_type.clone()),
             "packbits" | "pcodec" => (data_type.clone(), DataType::Number(Number::U8)),
+            "categorize" if self.format == Format::V2 => {
+                let coded = typed("astype", &DataType::Number(Number::U8))?;
+                stages.extend(
+                    Stage::swap(data_type)
+                        .into_iter()
+                        .chain([self.categories(data_type, &coded)?])
+                        .chain(Stage::swap(&coded)),
+                );
+                *data_type = coded;
+                return Ok(true);
+            }
             _ => return Ok(false),
         };
         let number = |given: &DataType| {
@@ -154,6 +165,27 @@ impl<'a> Spec<'a> {
                 )));
             }
         })
+    }
+
+    fn categories(&self, plain: &DataType, coded: &DataType) -> Result<Stage> {
+        use Number::{I8, I16, I32, I64, U8, U16, U32, U64};
+        let (
+            DataType::FixedString(len),
+            Some(number @ (I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64)),
+        ) = (plain.little_endian(), coded.as_number())
+        else {
+            return Err(Error::invalid(format!(
+                "codec categorize cannot store {plain} as {coded}"
+            )));
+        };
+        let label = |label: &Value| {
+            Some(label.as_str()?.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect())
+        };
+        let labels = self.settings["labels"]
+            .as_array()
+            .and_then(|labels| labels.iter().map(label).collect());
+        let labels = labels.ok_or_else(|| self.bad("labels", "a list of strings"))?;
+        Ok(Stage::Categorize(Categories { labels, item_size: 4 * len, number_size: number.size() }))
     }
 
     fn blosc(&self, data_type: &DataType) -> Result<blosc::Options> {

@@ -94,7 +94,13 @@ fn complete(name: &str, settings: &mut Object, data_type: &DataType, format: For
     }
     match name {
         "blosc" => respell_blosc(settings, format),
-        "zstd" if format == Format::V2 => drop(settings.shift_remove("checksum")),
+        // As zarr-python does, because TensorStore refuses the setting.
+        "zstd"
+            if format == Format::V2
+                && settings.get("checksum").is_some_and(|flag| flag == false) =>
+        {
+            drop(settings.shift_remove("checksum"))
+        }
         "sharding_indexed" => {
             for (key, mut data_type) in [
                 ("codecs", data_type.clone()),

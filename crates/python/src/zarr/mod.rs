@@ -6,10 +6,12 @@ pub mod key;
 pub mod options;
 mod strings;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use swath::store::{Location, StorageOptions};
 use swath::zarr::json::{self, Object};
 use swath::zarr::{Format, Node, OpenOptions};
@@ -70,16 +72,16 @@ impl Place {
     fn __getnewargs_ex__<'py>(
         &self,
         py: Python<'py>,
-    ) -> PyResult<((Bound<'py, PyAny>, StorageOptions), Bound<'py, pyo3::types::PyDict>)> {
+    ) -> PyResult<((OsString, StorageOptions), Bound<'py, PyDict>)> {
         let ((path, storage_options), options, keywords) =
-            (self.location.to_parts(), &self.options, pyo3::types::PyDict::new(py));
+            (self.location.to_parts(), &self.options, PyDict::new(py));
         keywords.set_item("writable", options.writable)?;
         keywords.set_item("cache", options.cache)?;
         keywords.set_item("sync", options.sync)?;
         keywords.set_item("zarr_format", options.format.map(number_of))?;
         keywords.set_item("ignore_consolidated", options.ignore_consolidated)?;
         keywords.set_item("write_empty_chunks", options.write_empty_chunks)?;
-        Ok(((path.as_os_str().into_bound_py_any(py)?, storage_options), keywords))
+        Ok(((path.into_os_string(), storage_options), keywords))
     }
 
     fn __str__(&self) -> String {
