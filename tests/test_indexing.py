@@ -17,7 +17,8 @@ def same(got, want):
 @st.composite
 def stored_arrays(draw, shapes=shapes):
     shape = draw(shapes)
-    want = values(shape, draw(st.sampled_from(["u1", "i2", "f4", "c16", "T", "S3"])))
+    # Long items make chunks large enough to be read in part.
+    want = values(shape, draw(st.sampled_from(["u1", "i2", "f4", "c16", "T", "S3", "S3000", "S3000"])))
     array = swath.create(
         "memory://indexing",
         data=want,

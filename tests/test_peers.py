@@ -136,7 +136,7 @@ def kinds_of_data():
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-@pytest.mark.parametrize("data", kinds_of_data(), ids=lambda data: data.dtype.name)
+@pytest.mark.parametrize("data", list(kinds_of_data()), ids=lambda data: data.dtype.name)
 def test_default_arrays_pass_between_all_peers(tmp_path, data, zarr_format):
     for peer in ["zarr", "tensorstore", "zarrs"]:
         exchange(tmp_path, data, [peer], zarr_format=zarr_format)

@@ -2,7 +2,6 @@
 
 pub mod cancel;
 pub mod error;
-pub mod pages;
 pub mod process;
 pub mod settings;
 

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 /// A system call costs about as much as copying `gap` bytes, and a span stays in the L2 cache.
 const LOCAL: Merging = Merging { gap: 4 << 10, nbytes: 256 << 10, work: 512 << 10 };
 
+const MAX_REQUESTED_NBYTES: u64 = 64 << 20;
+
 /// One call's reads, as a format describes them. Objects are numbered from zero.
 ///
 /// If an object is replaced while it is read, it is planned again and all its pieces are decoded
@@ -118,6 +120,7 @@ fn decode_pieces<R: Reading>(
     // A small request is cut finer, so that two threads can share it evenly.
     let spans =
         merge(&mut pieces, Merging { work: (work / 8).clamp(32 << 10, LOCAL.work), ..LOCAL });
+    request_if_cold(&found.object, &spans);
     pool::each(spans.len(), Cost { work, memory }, |span| {
         let Span { range, pieces: members } = &spans[span];
         let decode = |piece: &Piece<R::Tag>, stored: Stored<'_>| {
@@ -133,6 +136,17 @@ fn decode_pieces<R: Reading>(
             }
         }
     })
+}
+
+/// A disk serves many scattered reads in little more than the time of one, but each thread waits for
+/// one at a time. So if they are not in memory, all are asked for first. The kernel's own read-ahead
+/// is better at long stretches.
+fn request_if_cold(object: &Object, spans: &[Span]) {
+    let [_, .., last] = spans else { return };
+    let wanted: u64 = spans.iter().map(|span| span.range.end - span.range.start).sum();
+    if wanted <= MAX_REQUESTED_NBYTES.min(object.len() / 2) && object.is_cold_at(last.range.start) {
+        spans.iter().for_each(|span| object.will_read(span.range.clone()));
+    }
 }
 
 impl<'a> Stored<'a> {

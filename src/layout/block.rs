@@ -214,7 +214,7 @@ impl Block {
         match dims.split_first() {
             Some((outer, inner))
                 if hull.len() / (outer.len() - 1).max(1)
-                    > self.hull(first, inner, |pair| pair.0).len() + gap =>
+                    > self.hull((0, 0), inner, |pair| pair.0).len() + gap =>
             {
                 (0..outer.len())
                     .for_each(|i| self.spans_from(add(first, outer.offset(i)), inner, gap, spans));

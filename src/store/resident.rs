@@ -1,8 +1,37 @@
-//! Reads that never wait for a disk.
+//! Reads that never wait for a disk, and asking a disk for several things at once.
+
+use std::ops::Range;
 
 use super::Object;
 
 impl Object {
+    /// Whether reading the byte at `offset` would surely wait for a disk.
+    pub(crate) fn is_cold_at(&self, offset: u64) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Some(file) = self.file() {
+            use rustix::io::{Errno, ReadWriteFlags, preadv2};
+            return preadv2(
+                file,
+                &mut [std::io::IoSliceMut::new(&mut [0])],
+                offset,
+                ReadWriteFlags::NOWAIT,
+            ) == Err(Errno::AGAIN);
+        }
+        let _ = offset;
+        false
+    }
+
+    /// Has the disk start on `range`, without waiting for it.
+    pub(crate) fn will_read(&self, range: Range<u64>) {
+        #[cfg(target_os = "linux")]
+        if let (Some(file), Some(len)) =
+            (self.file(), std::num::NonZero::new(range.end - range.start))
+        {
+            let _ = rustix::fs::fadvise(file, range.start, Some(len), rustix::fs::Advice::WillNeed);
+        }
+        let _ = range;
+    }
+
     /// Fills `out` from `offset` if the kernel has those bytes in memory, and says whether it did.
     /// For a caller that must do something costly, such as release a lock, before it may block.
     #[inline]

@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// The most that one thread keeps between calls.
 const KEPT_NBYTES: usize = 16 << 20;
+const HUGE_NBYTES: usize = 8 << 20;
 const KEPT_BUFFERS: usize = 12;
 
 /// Buffers start on a cache line, which also aligns them for every item type.
@@ -37,9 +38,16 @@ impl Scratch {
         let needed = len.checked_add(ALIGN).ok_or(Error::OutOfMemory(len))?;
         let memory = match take_spare(needed) {
             Some(memory) => memory,
-            // Rounding up lets a buffer serve the next chunk, whose size is about the same.
-            None => bytemuck::try_zeroed_vec(needed.saturating_add(needed / 8).max(4096))
-                .map_err(|()| Error::OutOfMemory(len))?,
+            None => {
+                // Rounding up lets a buffer serve the next chunk, whose size is about the same.
+                let mut memory =
+                    bytemuck::try_zeroed_vec(needed.saturating_add(needed / 8).max(4096))
+                        .map_err(|()| Error::OutOfMemory(len))?;
+                if len >= HUGE_NBYTES {
+                    crate::prefer_huge(&mut memory);
+                }
+                memory
+            }
         };
         Ok(Self { start: memory.as_ptr().align_offset(ALIGN), memory, len })
     }

@@ -1,12 +1,15 @@
 //! libzstd, with one context of each kind per thread.
 
-#![expect(unsafe_code, reason = "zstd-safe does not wrap decoding block by block")]
+#![expect(
+    unsafe_code,
+    reason = "zstd-safe wraps neither decoding block by block nor the block splitter"
+)]
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 
 use zstd_safe::zstd_sys::{self as sys, ZSTD_ErrorCode};
-use zstd_safe::{CCtx, CParameter, ResetDirective, get_error_name, is_error_kind};
+use zstd_safe::{get_error_name, is_error_kind};
 
 use crate::{Error, Result, reuse, size};
 
@@ -17,7 +20,7 @@ const KEPT_NBYTES: usize = 48 << 20;
 const CONTEXT_NBYTES: usize = 1 << 20;
 
 thread_local! {
-    static COMPRESSOR: reuse::Slot<CCtx<'static>> = const { Cell::new(None) };
+    static COMPRESSOR: reuse::Slot<Compressor> = const { Cell::new(None) };
     static DECOMPRESSOR: reuse::Slot<Decompressor> = const { Cell::new(None) };
 }
 
@@ -25,20 +28,40 @@ thread_local! {
 pub(super) fn compress(
     src: &[u8],
     dst: &mut [u8],
-    parameters: &[CParameter],
+    level: i32,
+    checksum: bool,
 ) -> Result<Option<usize>> {
-    let make = || CCtx::try_create().ok_or(Error::OutOfMemory(CONTEXT_NBYTES));
-    let (result, nbytes) = reuse::with(&COMPRESSOR, make, |context| {
-        let result = context
-            .reset(ResetDirective::SessionAndParameters)
-            .and_then(|_| {
-                parameters
-                    .iter()
-                    .try_for_each(|&parameter| context.set_parameter(parameter).map(drop))
-            })
-            .and_then(|()| context.compress2(dst, src));
-        (result, context.sizeof())
+    use sys::ZSTD_cParameter::{
+        ZSTD_c_checksumFlag, ZSTD_c_compressionLevel, ZSTD_c_experimentalParam20 as BLOCK_SPLITTER,
+    };
+    // Looking for places to end a block costs a tenth of the time at the fast levels, and in arrays,
+    // whose bytes are alike throughout, it saves nothing. 1 turns it off, and 0 leaves it to the level.
+    let parameters = [
+        (ZSTD_c_compressionLevel, level),
+        (ZSTD_c_checksumFlag, checksum.into()),
+        (BLOCK_SPLITTER, (level < 10).into()),
+    ];
+    let (code, nbytes) = reuse::with(&COMPRESSOR, Compressor::new, |context| {
+        let context = context.0.as_ptr();
+        // SAFETY: the context is live and ours alone, and the lengths are those of the slices. Setting a
+        // parameter fails only in a library that lacks it, which then compresses without it.
+        unsafe {
+            sys::ZSTD_CCtx_reset(context, sys::ZSTD_ResetDirective::ZSTD_reset_session_only);
+            for (parameter, value) in parameters {
+                sys::ZSTD_CCtx_setParameter(context, parameter, value);
+            }
+            let code = sys::ZSTD_compress2(
+                context,
+                dst.as_mut_ptr().cast(),
+                dst.len(),
+                src.as_ptr().cast(),
+                src.len(),
+            );
+            (code, sys::ZSTD_sizeof_CCtx(context))
+        }
     })?;
+    // SAFETY: the function only compares a number.
+    let result = if unsafe { sys::ZSTD_isError(code) } == 0 { Ok(code) } else { Err(code) };
     if nbytes > KEPT_NBYTES {
         let _ = COMPRESSOR.try_with(Cell::take);
     }
@@ -107,6 +130,24 @@ fn decoded_len(code: usize) -> Result<Option<usize>> {
         0 => Ok(Some(code)),
         _ if is_error_kind(code, ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall) => Ok(None),
         _ => Err(size::damaged("zstd", get_error_name(code))),
+    }
+}
+
+struct Compressor(NonNull<sys::ZSTD_CCtx>);
+
+impl Compressor {
+    fn new() -> Result<Self> {
+        // SAFETY: the function has no preconditions.
+        NonNull::new(unsafe { sys::ZSTD_createCCtx() })
+            .map(Self)
+            .ok_or(Error::OutOfMemory(CONTEXT_NBYTES))
+    }
+}
+
+impl Drop for Compressor {
+    fn drop(&mut self) {
+        // SAFETY: the context is live, and is not used again.
+        unsafe { sys::ZSTD_freeCCtx(self.0.as_ptr()) };
     }
 }
 

@@ -9,8 +9,6 @@ mod literals;
 mod planes;
 mod sequences;
 
-use zstd_safe::CParameter;
-
 use self::frame::{Block, Frame, Kind};
 use self::literals::Section;
 pub(crate) use self::planes::{PlaneCoder, compress_constant};
@@ -31,7 +29,7 @@ pub fn bound(len: usize) -> usize {
 /// # Errors
 /// [`Error::OutOfMemory`] if there is none for zstd's tables.
 pub fn compress(src: &[u8], dst: &mut [u8], level: i32) -> Result<Option<usize>> {
-    library::compress(src, dst, &[CParameter::CompressionLevel(level)])
+    library::compress(src, dst, level, false)
 }
 
 /// Decodes the frames in `src` to exactly `dst.len()` bytes.
@@ -71,8 +69,7 @@ pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch
         if !sample::worth_compressing(plain) {
             return Ok(frame::write_raw(plain, checksum, dst));
         }
-        let parameters = [CParameter::CompressionLevel(level), CParameter::ChecksumFlag(checksum)];
-        library::compress(plain, dst, &parameters)?.ok_or(Error::OutOfMemory(bound))
+        library::compress(plain, dst, level, checksum)?.ok_or(Error::OutOfMemory(bound))
     })
 }
 

@@ -20,5 +20,6 @@ pub fn prefer_huge(buffer: &mut [u8]) {
     }
 }
 
+/// Does nothing on this system.
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge(_: &mut [u8]) {}
