@@ -244,6 +244,12 @@ def test_regions_that_share_a_shard_lose_nothing(tmp_path):
     assert_identical(theirs(tmp_path), dataset)
 
 
+def test_the_default_format_is_that_of_zarr_python(tmp_path):
+    with zarr.config.set({"default_zarr_format": 2}):
+        to_zarr(weather(), tmp_path)
+    assert swath.open(tmp_path).zarr_format == 2
+
+
 def test_modes_keep_or_replace_as_in_xarray(tmp_path):
     heat, rain = weather()[["heat"]], weather()[["rain"]]
     with pytest.raises(FileNotFoundError):

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
 import numpy as np
+import zarr
 from xarray import Dataset, DataTree, Variable
 from xarray.backends import writers
 from xarray.backends import zarr as theirs
@@ -119,7 +120,8 @@ def _open_root(
                 raise
     try:
         overwrite = mode == "w" and not is_parent
-        return swath.create_group(url, zarr_format=zarr_format, overwrite=overwrite, storage_options=options)
+        new_format = zarr_format or zarr.config.get("default_zarr_format")
+        return swath.create_group(url, zarr_format=new_format, overwrite=overwrite, storage_options=options)
     except FileExistsError:
         if not keeps:
             raise
