@@ -62,7 +62,8 @@ def check_whole(path, change):
 @each_change
 @isolated
 def test_a_writer_killed_at_any_moment_leaves_whole_objects(tmp_path, change):
-    def keep_changing(path, started):
+    def keep_changing(path, started, sync):
+        swath.configure(sync=sync)
         array = swath.open(path, "r+")
         os.write(started, b"!")
         for step in itertools.count(1):
@@ -73,7 +74,7 @@ def test_a_writer_killed_at_any_moment_leaves_whole_objects(tmp_path, change):
     for attempt in range(25):
         path = tmp_path / str(attempt)
         swath.create(path, data=NOISE, **LAYOUT)
-        writer = fork(keep_changing, path, started)
+        writer = fork(keep_changing, path, started, attempt % 2 == 1)
         os.read(has_started, 1)
         time.sleep(0.001 + attempt / 7000)
         os.kill(writer, signal.SIGKILL)

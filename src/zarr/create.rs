@@ -205,3 +205,50 @@ pub(super) fn mark(location: &Location) -> Result<()> {
 fn is_lock(entry: &Entry) -> bool {
     staged_name(&entry.name).is_some_and(|name| name == MARKER || NAMES.contains(&name))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+    use std::time::Duration;
+    use std::{io, thread};
+
+    use crate::Selection;
+    use crate::store::{Location, Memory, Operation};
+    use crate::zarr::{ArrayOptions, OpenOptions, Shards, Values};
+
+    #[test]
+    fn tidying_up_after_a_failed_creation_spares_the_next() {
+        let ((start, may_start), (end, has_ended)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (first, has_ended) = (thread::current().id(), Mutex::new(has_ended));
+        let location = Location::from(Memory::observed(move |operation, key| {
+            match (operation, key, thread::current().id() == first) {
+                (Operation::Put(_), "c/1", true) => return Err(io::Error::other("no room")),
+                // The next creator gets its chance, and must not be able to take it.
+                (Operation::Remove, "c", true) if start.send(()).is_ok() => {
+                    let _ = has_ended.lock().unwrap().recv_timeout(Duration::from_millis(100));
+                }
+                _ => {}
+            }
+            Ok(())
+        }));
+        let options = ArrayOptions {
+            chunks: Some(vec![1]),
+            shards: Shards::None,
+            ..ArrayOptions::of::<u8>(&[2])
+        };
+        let values = || Values::new(&[1u8, 2], &[2]).ok();
+        // With no flushes to wait for, so small a write stays on its caller's thread.
+        let unsynced = OpenOptions { sync: Some(false), ..OpenOptions::default() };
+        let create = || unsynced.create_array(&location, &options, values());
+        let array = thread::scope(|scope| {
+            let next = scope.spawn(move || {
+                let _end = end;
+                may_start.recv_timeout(Duration::from_secs(10)).unwrap();
+                create().unwrap()
+            });
+            assert!(create().is_err());
+            next.join().unwrap()
+        });
+        assert_eq!(array.read::<u8>(&Selection::all(&[2])).unwrap(), [1, 2]);
+    }
+}
