@@ -13,7 +13,7 @@ import pytest
 from array_record.python.array_record_module import ArrayRecordReader
 from test_records import numbered, write
 
-LINES = [b'{"a": 1}', '["é", 2.5e400]'.encode(), b'"  third "']
+LINES = [b'{"a": 1}', '["é", 2.5e400, NaN, -Infinity]'.encode(), b'"  third "']
 TFRECORD = bytes.fromhex("01000000000000000175de4161786ee428") * 3
 
 

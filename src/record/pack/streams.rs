@@ -27,7 +27,11 @@ pub fn json_lines(input: &mut dyn BufRead, visit: &mut Visit<'_>) -> Result<()> 
 
 fn check_json(text: &[u8]) -> Result<(), String> {
     let text = std::str::from_utf8(text).map_err(|error| error.to_string())?;
-    let checked = serde_json::from_str::<serde::de::IgnoredAny>(text);
+    let check = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text);
+    // Python writes and reads these, though JSON has no such numbers.
+    let standard =
+        || text.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+    let checked = check(text).or_else(|error| check(&standard()).map_err(|_| error));
     checked.map(drop).map_err(|error| error.to_string().replace("at line 1 column", "at column"))
 }
 
