@@ -44,7 +44,9 @@ def main(folder: Path) -> None:
     print(f"{'':16}{'swath':>10}{'zarr-python':>14}")
     for name, (mine, other) in {"write": write, "read": read, f"{len(boxes)} patches": patches}.items():
         print(f"{name:16}{mine * 1e3:7.1f} ms{other * 1e3:11.1f} ms{other / mine:8.1f}x")
-    sizes = [sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) for path in (ours, theirs)]
+    sizes = [
+        sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) for path in (ours, theirs)
+    ]
     print(f"{'stored':16}{sizes[0] / 1e6:7.2f} MB{sizes[1] / 1e6:11.2f} MB")
     print("\nEach library read the other's array, and got the photograph back.")
 
