@@ -32,18 +32,10 @@ impl<'a> Target<'a> {
     /// Has the kernel map the pages under `range` now, rather than when they are first written.
     pub fn fault_in(&self, range: std::ops::Range<usize>) {
         assert!(range.start <= range.end && range.end <= self.len);
-        #[cfg(target_os = "linux")]
-        // SAFETY: each page holds a byte of the buffer, and this advice changes no contents.
-        unsafe {
-            let start = self.start.add(range.start);
-            let before = start.addr() % 4096;
-            let advice = rustix::mm::Advice::LinuxPopulateWrite;
-            let _ = rustix::mm::madvise(
-                start.wrapping_sub(before).cast(),
-                before + range.len(),
-                advice,
-            );
-        }
+        swath_codec::prefault(ptr::slice_from_raw_parts_mut(
+            self.start.wrapping_add(range.start),
+            range.len(),
+        ));
     }
 
     /// Copies `block` out of `chunk`.

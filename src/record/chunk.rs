@@ -175,6 +175,7 @@ impl<'a> Chunk<'a> {
         }
         let (lengths, values) = self.streams()?;
         self.each_end(lengths, |_| {})?;
+        swath_codec::prefault(out);
         values.unpack_into(out, values.len)
     }
 

@@ -30,6 +30,6 @@ pub use checksum::{Checksum, highway};
 pub use codec::Codec;
 pub use error::{Error, Result};
 pub use lzma::{LzmaFilter, LzmaFormat};
-pub use pages::prefer_huge;
+pub use pages::{prefault, prefer_huge};
 pub use scratch::Scratch;
 pub use swap::swap_bytes;

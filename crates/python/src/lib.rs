@@ -21,5 +21,6 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     settings::register(module)?;
     wire::register(module)?;
     zarr::register(module)?;
-    Ok(())
+    // Nothing here is public, so there is no list of public names.
+    module.delattr("__all__")
 }
