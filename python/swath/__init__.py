@@ -10,6 +10,7 @@ from types import ModuleType
 
 from swath._api import consolidate, create, create_group, open
 from swath._array import Array
+from swath._convert import Plan, convert
 from swath._group import Group
 from swath._settings import configure
 from swath._swath import CorruptError, __version__
@@ -18,9 +19,11 @@ __all__ = [
     "Array",
     "CorruptError",
     "Group",
+    "Plan",
     "__version__",
     "configure",
     "consolidate",
+    "convert",
     "create",
     "create_group",
     "open",

@@ -36,6 +36,11 @@ class Node(Generic[Native]):
         """The user's attributes."""
         return Attributes(self._native)
 
+    def _repr_html_(self) -> str:
+        from swath._html import summary
+
+        return summary(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, (self._native.place,)
 

@@ -103,6 +103,18 @@ pub fn parse_size(text: &str) -> Result<usize> {
     }
 }
 
+/// Writes a byte count to three digits, in powers of 1000: `1.50 MB`.
+pub(crate) fn show_size(nbytes: u64) -> String {
+    let (mut size, mut units) = (nbytes as f64, ["B", "kB", "MB", "GB", "TB", "PB", "EB"].iter());
+    while size >= 999.5 {
+        size /= 1000.0;
+        units.next();
+    }
+    let decimals =
+        if nbytes < 1000 { 0 } else { usize::from(size < 99.95) + usize::from(size < 9.995) };
+    format!("{size:.decimals$} {}", units.next().unwrap_or(&"EB"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,8 +1,7 @@
 //! What a command prints: results on standard output, notes and progress on standard error.
-#![allow(dead_code)]
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
@@ -61,11 +60,33 @@ pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Shows bytes done, the rate and the time left, on a terminal only and until it is dropped.
-pub fn byte_progress() -> ProgressBar {
-    progress(
-        "{wide_bar} {percent:>3}%  {decimal_bytes} of {decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left",
-    )
+/// A [`note`] for a person who is watching. A pipe or a log gets nothing.
+pub fn status(line: impl Display) {
+    if io::stderr().is_terminal() {
+        note(line);
+    }
+}
+
+/// Shows bytes done, the rate and the time left on standard error, if that is a terminal, until it
+/// is dropped.
+#[derive(Debug)]
+pub struct ByteProgress(ProgressBar);
+
+impl Default for ByteProgress {
+    fn default() -> Self {
+        let amounts = "{decimal_bytes} of {decimal_total_bytes}  {decimal_bytes_per_sec}";
+        Self(progress(&format!("{{wide_bar}} {{percent:>3}}%  {amounts}  {{eta}} left")))
+    }
+}
+
+impl ByteProgress {
+    /// Says how many bytes are done, and how many there are.
+    pub fn set(&self, done: u64, total: u64) {
+        if self.0.length() != Some(total) {
+            self.0.set_length(total);
+        }
+        self.0.set_position(done);
+    }
 }
 
 /// Progress in the form of an `indicatif` template, on a terminal only and until it is dropped.

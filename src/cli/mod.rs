@@ -2,13 +2,18 @@
 //!
 //! Each command has a file, with its `Args` and a `run` that takes a `Console`.
 
+mod advise;
 mod cat;
 mod completions;
 mod console;
+mod convert;
+mod info;
 mod pack;
 mod repair;
+mod show;
 mod stores;
 mod text;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -18,6 +23,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::{Cancel, Error, ErrorKind};
+pub use console::ByteProgress;
 use console::Console;
 
 /// Runs the command line `args`, whose first item is the program's name, and returns the exit
@@ -68,6 +74,11 @@ Example:
 
 #[derive(Subcommand)]
 enum Command {
+    Info(info::Args),
+    Verify(verify::Args),
+    Convert(convert::Args),
+    Advise(advise::Args),
+    Show(show::Args),
     Pack(pack::Args),
     Cat(cat::Args),
     Repair(repair::Args),
@@ -77,6 +88,11 @@ enum Command {
 impl Command {
     fn run(self, console: &mut Console) -> Outcome {
         match self {
+            Self::Info(args) => info::run(args, console),
+            Self::Verify(args) => verify::run(args, console),
+            Self::Convert(args) => convert::run(args, console),
+            Self::Advise(args) => advise::run(args, console),
+            Self::Show(args) => show::run(args, console),
             Self::Pack(args) => pack::run(args, console),
             Self::Cat(args) => cat::run(args, console),
             Self::Repair(args) => repair::run(args, console),
@@ -88,14 +104,20 @@ impl Command {
 /// How a command ended.
 type Outcome<T = ()> = Result<T, Failure>;
 
-#[allow(dead_code)]
 enum Failure {
-    /// The arguments make no sense, whatever the data.
+    /// The arguments make no sense, or do not fit the data.
     Usage(Error),
     /// The data is bad, or a store failed.
     Failed(Error),
     /// The data is bad, and the command's output says how.
     Reported,
+}
+
+impl Failure {
+    /// The failure of a step that takes the user's options to data that has been opened.
+    fn of_options(error: Error) -> Self {
+        if error.kind() == ErrorKind::Invalid { Self::Usage(error) } else { Self::Failed(error) }
+    }
 }
 
 impl<E: Into<Error>> From<E> for Failure {

@@ -1,5 +1,4 @@
 //! From a path or URL on the command line to a location.
-#![allow(dead_code)]
 
 use std::path::Path;
 

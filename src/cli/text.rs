@@ -1,16 +1,57 @@
 //! Numbers and tables as people read them.
-#![allow(dead_code)]
 
-use std::fmt::Display;
+use std::fmt;
 
-use indicatif::{DecimalBytes, HumanCount};
+use indicatif::HumanCount;
 
-/// `1.50 MB`.
-pub fn size(nbytes: u64) -> impl Display {
-    DecimalBytes(nbytes)
-}
+use crate::base::error::Printable;
+pub(super) use crate::base::settings::show_size as size;
 
 /// `1 record`, `12,000 records`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// Indented rows in aligned columns. Any control character in a cell is escaped.
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<String>>,
+    /// Columns from this one on hold numbers, and are aligned to the right.
+    first_number: Option<usize>,
+}
+
+impl Table {
+    pub fn with_header(names: &[&str], first_number: usize) -> Self {
+        let header = names.iter().map(ToString::to_string).collect();
+        Self { rows: vec![header], first_number: Some(first_number) }
+    }
+
+    /// The last cell of a row that is short may run on under the other columns.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| Printable(&cell).to_string()).collect());
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut widths = vec![0; self.rows.first().map_or(0, Vec::len)];
+        for row in &self.rows {
+            let aligned = row.len() - usize::from(row.len() < widths.len());
+            for (width, cell) in widths.iter_mut().zip(&row[..aligned]) {
+                *width = cell.chars().count().clamp(*width, 200);
+            }
+        }
+        for row in &self.rows {
+            let pad = |(column, (cell, &width)): (usize, (&String, &usize))| {
+                let is_number = self.first_number.is_some_and(|first| column >= first);
+                if is_number { format!("  {cell:>width$}") } else { format!("  {cell:width$}") }
+            };
+            writeln!(
+                f,
+                "{}",
+                row.iter().zip(&widths).enumerate().map(pad).collect::<String>().trim_end()
+            )?;
+        }
+        Ok(())
+    }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 #[cfg(feature = "remote")]
 use super::remote::{self, Pending, Reader, Remote};
 use super::zip::{Archive, Directory};
-use super::{Batch, Memory, Object, Prefetch, local};
+use super::{Batch, Memory, Object, Prefetch, Version, local};
+use crate::base::digest;
 use crate::base::error::{At, Error, Result};
 
 /// Credentials and other settings of a remote store, by name.
@@ -279,6 +280,18 @@ impl Location {
             Place::Remote(remote) => remote.walk(visit),
         }
         .at(self)
+    }
+
+    /// A number that changes when this object is rewritten, if it exists and its store can tell.
+    pub(crate) fn edition(&self) -> Result<Option<u64>> {
+        if let Some(path) = self.as_path() {
+            return Ok(local::Stamp::at(path).at(self)?.map(digest));
+        }
+        // Any other serial number means nothing to a later process.
+        let lasts = |version: &Version| {
+            !matches!(version, Version::Serial(_)) || matches!(self.place, Place::Memory(..))
+        };
+        Ok(self.open(Prefetch::Nothing)?.and_then(|it| it.version()).filter(lasts).map(digest))
     }
 
     /// Removes this object, or this folder with all below it. A link is removed, not followed.

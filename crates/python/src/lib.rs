@@ -2,6 +2,7 @@
 
 mod call;
 mod cli;
+mod convert;
 mod ndarray;
 mod pipeline;
 mod record;
@@ -16,6 +17,7 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     call::register(module)?;
     cli::register(module)?;
+    convert::register(module)?;
     pipeline::register(module)?;
     record::register(module)?;
     settings::register(module)?;

@@ -250,7 +250,7 @@ impl Stage {
 }
 
 /// The strides of an array of `shape` whose axes lie in `order`, slowest first.
-pub(super) fn strides(shape: &[u64], order: &[usize], item_size: usize) -> PerAxis<isize> {
+pub(crate) fn strides(shape: &[u64], order: &[usize], item_size: usize) -> PerAxis<isize> {
     let (mut strides, mut stride) = (PerAxis::from_elem(0, shape.len()), item_size as isize);
     for &axis in order.iter().rev() {
         strides[axis] = stride;

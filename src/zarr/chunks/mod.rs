@@ -3,6 +3,8 @@
 mod cache;
 mod categories;
 mod chain;
+mod check;
+mod encoded;
 mod nested;
 mod read;
 mod shard;
@@ -11,11 +13,11 @@ mod write;
 
 pub(crate) use self::cache::ChunkCache;
 pub(crate) use self::categories::Categories;
-pub(crate) use self::chain::{Chain, Stage};
+pub(crate) use self::chain::{Chain, Stage, strides};
 pub(crate) use self::read::{Found, Output};
-pub(crate) use self::shard::IndexFormat;
+pub(crate) use self::shard::{IndexFormat, ShardWriter};
 pub use self::strings::Strings;
-pub(crate) use self::write::{Input, WriteMode};
+pub(crate) use self::write::{Emit, Input, WriteMode};
 use super::metadata::KeyEncoding;
 use super::{DataType, defaults};
 use crate::Error;

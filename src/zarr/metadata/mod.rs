@@ -7,6 +7,7 @@ mod keys;
 mod objects;
 mod pipeline;
 pub(crate) mod spelling;
+mod summary;
 
 use std::sync::Arc;
 

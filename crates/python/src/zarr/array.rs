@@ -58,6 +58,11 @@ impl Array {
     }
 
     #[getter]
+    fn codec_names(&self) -> Vec<String> {
+        self.0.metadata().codec_names()
+    }
+
+    #[getter]
     fn dimension_names(&self) -> Option<Vec<Option<String>>> {
         Some(
             self.0

@@ -1,0 +1,270 @@
+//! Conversions.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use swath::cli::ByteProgress;
+use swath::store::Location;
+use swath::zarr::convert::{self, Codecs, Lengths, Options, Sharding, Share, Slices, Source, Take};
+use swath::zarr::{ArrayOptions, json};
+use swath::{Error, ErrorKind};
+
+use crate::call::{attached, detached};
+use crate::settings::Size;
+use crate::zarr::Place;
+use crate::zarr::array::with_values;
+use crate::zarr::options::{Description, format_of};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Conversion>()?;
+    module.add_class::<ConversionRun>()?;
+    module.add_class::<ProgressBar>()
+}
+
+/// The fields of a [`Share`], in order.
+type PlainShare = (u64, usize, bool, Vec<(u64, u64)>, u64);
+
+#[pyclass(frozen, module = "swath._swath")]
+struct Conversion {
+    planned: convert::Conversion,
+    raised: Raised,
+}
+
+/// The keywords of `swath.convert`, normalized.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Keywords<'py> {
+    chunks: Option<Shape>,
+    shards: Option<Shape>,
+    compressors: Compressors,
+    zarr_format: i64,
+    memory: Size,
+    overwrite: bool,
+    scratch: Option<Bound<'py, Place>>,
+    sync: Option<bool>,
+}
+
+#[derive(FromPyObject)]
+enum Shape {
+    Text(String),
+    ByPosition(Vec<Option<u64>>),
+    ByName(Vec<(String, Option<u64>)>),
+}
+
+#[derive(FromPyObject)]
+enum Compressors {
+    Text(String),
+    Json(Vec<String>),
+}
+
+#[pymethods]
+impl Conversion {
+    /// `source` is a `Place`, or has a `description`, an `origin` and a method `read`.
+    #[new]
+    fn new(source: &Bound<'_, PyAny>, target: &Place, options: Keywords<'_>) -> PyResult<Self> {
+        let (py, raised, format) =
+            (source.py(), Raised::default(), format_of(options.zarr_format)?);
+        let options = attached(|| {
+            let shards = match options.shards {
+                Some(Shape::Text(text)) => text.parse()?,
+                shape => shape.map(Shape::parse).transpose()?.map_or(Sharding::None, Sharding::Of),
+            };
+            Ok(Options {
+                chunks: options.chunks.map(Shape::parse).transpose()?,
+                shards,
+                codecs: options.compressors.parse()?,
+                format,
+                memory: Some(options.memory.nbytes()?),
+                overwrite: options.overwrite,
+                scratch: options.scratch.map(|place| place.get().location.clone()),
+                sync: options.sync,
+            })
+        })?;
+        let source = match source.cast::<Place>() {
+            Ok(place) => {
+                let location = &place.get().location;
+                detached(py, || Source::open(location))?
+            }
+            Err(_) => Source::from_slices(Arc::new(Foreign::new(source, raised.clone())?)),
+        };
+        let planned =
+            detached(py, || convert::Conversion::plan(source, &target.location, options))?;
+        Ok(Self { planned, raised })
+    }
+
+    fn __str__(&self) -> String {
+        self.planned.to_string()
+    }
+
+    #[getter]
+    fn is_to_npy(&self) -> bool {
+        self.planned.is_to_npy()
+    }
+
+    fn report(&self) -> String {
+        self.planned.report().to_string()
+    }
+
+    fn check_target(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.planned.check_target())
+    }
+
+    fn run(&self, py: Python<'_>, progress: Option<Py<PyAny>>) -> PyResult<()> {
+        let report = |convert::Progress { done, total }| match &progress {
+            Some(report) => self.raised.catch(|py| report.call1(py, (done, total)).map(drop)),
+            None => Ok(()),
+        };
+        self.raised.or(detached(py, || self.planned.run(&report)))
+    }
+
+    fn begin(&self, py: Python<'_>) -> PyResult<ConversionRun> {
+        Ok(ConversionRun(Mutex::new(Some(detached(py, || self.planned.begin())?))))
+    }
+
+    fn work(&self, py: Python<'_>, share: PlainShare) -> PyResult<()> {
+        let (ticket, array, is_to_scratch, tasks, nbytes) = share;
+        let tasks = tasks.into_iter().map(|(start, end)| start..end).collect();
+        let share = Share { ticket, array, is_to_scratch, tasks, nbytes };
+        self.raised.or(detached(py, || self.planned.work(&share)))
+    }
+}
+
+#[pyclass(frozen, module = "swath._swath")]
+struct ConversionRun(Mutex<Option<convert::Run>>);
+
+#[pymethods]
+impl ConversionRun {
+    /// Each round, in about `count` shares.
+    fn rounds(&self, count: u64) -> PyResult<Vec<Vec<PlainShare>>> {
+        let plain = |Share { ticket, array, is_to_scratch, tasks, nbytes }| {
+            let tasks = tasks.into_iter().map(|run| (run.start, run.end)).collect();
+            (ticket, array, is_to_scratch, tasks, nbytes)
+        };
+        let held = lock(&self.0);
+        let run = held.as_ref().ok_or_else(ended)?;
+        Ok((0..run.rounds())
+            .map(|round| run.shares(round, count).into_iter().map(plain).collect())
+            .collect())
+    }
+
+    fn end_round(&self, py: Python<'_>, round: usize) -> PyResult<()> {
+        let mut run = lock(&self.0).take().ok_or_else(ended)?;
+        detached(py, || run.end_round(round))?;
+        *lock(&self.0) = Some(run);
+        Ok(())
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        let run = lock(&self.0).take().ok_or_else(ended)?;
+        detached(py, || run.finish())
+    }
+
+    /// Lets go of the target, if the run has not finished.
+    fn abandon(&self) {
+        lock(&self.0).take();
+    }
+}
+
+/// The command's progress bar.
+#[pyclass(frozen, module = "swath._swath")]
+struct ProgressBar(Mutex<Option<ByteProgress>>);
+
+#[pymethods]
+impl ProgressBar {
+    #[new]
+    fn new() -> Self {
+        Self(Mutex::new(Some(ByteProgress::default())))
+    }
+
+    fn __call__(&self, done: u64, total: u64) {
+        lock(&self.0).as_ref().inspect(|bar| bar.set(done, total));
+    }
+
+    fn close(&self) {
+        lock(&self.0).take();
+    }
+}
+
+/// An array that Python reads.
+struct Foreign {
+    source: Py<PyAny>,
+    description: ArrayOptions,
+    origin: Option<(Location, String)>,
+    raised: Raised,
+}
+
+impl Foreign {
+    fn new(source: &Bound<'_, PyAny>, raised: Raised) -> PyResult<Self> {
+        let description =
+            source.getattr("description")?.cast_into::<Description>()?.get().0.clone();
+        let origin: Option<(Bound<'_, Place>, String)> = source.getattr("origin")?.extract()?;
+        let origin = origin.map(|(file, name)| (file.get().location.clone(), name));
+        Ok(Self { source: source.clone().unbind(), description, origin, raised })
+    }
+}
+
+impl Slices for Foreign {
+    fn description(&self) -> &ArrayOptions {
+        &self.description
+    }
+
+    fn read(&self, region: &[Range<u64>], take: &mut Take<'_>) -> swath::Result<()> {
+        let bounds = Vec::from_iter(region.iter().map(|range| (range.start, range.end)));
+        self.raised
+            .catch(|py| with_values(&self.source.bind(py).call_method1("read", (bounds,))?, take))
+    }
+
+    fn origin(&self) -> Option<(&Location, &str)> {
+        self.origin.as_ref().map(|(file, name)| (file, &**name))
+    }
+}
+
+/// The first exception from Python code that the engine called, to be raised in place of its error.
+#[derive(Clone, Default)]
+struct Raised(Arc<Mutex<Option<PyErr>>>);
+
+impl Raised {
+    fn catch(&self, call: impl FnOnce(Python<'_>) -> PyResult<()>) -> swath::Result<()> {
+        Python::attach(call).map_err(|error| {
+            lock(&self.0).get_or_insert(error);
+            Error::new(ErrorKind::Interrupted, "stopped by an exception")
+        })
+    }
+
+    fn or(&self, outcome: PyResult<()>) -> PyResult<()> {
+        outcome.map_err(|error| lock(&self.0).take().unwrap_or(error))
+    }
+}
+
+impl Shape {
+    fn parse(self) -> swath::Result<Lengths> {
+        match self {
+            Self::Text(text) => text.parse(),
+            Self::ByPosition(lengths) => Ok(Lengths::ByPosition(lengths)),
+            Self::ByName(lengths) => Ok(Lengths::ByName(lengths)),
+        }
+    }
+}
+
+impl Compressors {
+    fn parse(self) -> swath::Result<Codecs> {
+        match self {
+            Self::Text(text) => text.parse(),
+            Self::Json(codecs) => codecs
+                .iter()
+                .map(|it| json::parse(it.as_bytes()))
+                .collect::<Result<_, _>>()
+                .map(Codecs::These),
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn ended() -> PyErr {
+    PyValueError::new_err("the run has ended")
+}

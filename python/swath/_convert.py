@@ -1,0 +1,196 @@
+"""Converting arrays and hierarchies, in this process or on a Dask cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from swath import _swath
+from swath._description import codec_list
+from swath._foreign import ForeignArray, unpacking_off
+from swath._group import wrap
+from swath._location import PathOrUrl, StorageOptions, engine_options, engine_path
+from swath._node import Node
+
+Shape: TypeAlias = int | str | Iterable[int | None] | Mapping[str, int | None]
+Progress: TypeAlias = Callable[[int, int], object]
+
+# A round of a cluster's work is cut into tasks of about this size, within these counts.
+_TASK_NBYTES = 1 << 30
+_TASKS_PER_THREAD = 8
+_MAX_TASKS = 10_000
+
+
+def convert(
+    source: Any,
+    target: PathOrUrl,
+    *,
+    chunks: Shape | None = None,
+    shards: Shape | None = "auto",
+    compressors: Any = "auto",
+    zarr_format: Literal[2, 3] = 3,
+    memory: int | str | None = None,
+    client: Any = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Progress | bool = False,
+    scratch: PathOrUrl | None = None,
+    sync: bool | None = None,
+    storage_options: StorageOptions | None = None,
+    source_options: StorageOptions | None = None,
+    target_options: StorageOptions | None = None,
+) -> Any:
+    """Copy an array or a hierarchy into other chunks, shards, codecs or another version of Zarr.
+
+    Values are copied bit for bit, and xarray sees the same dataset. A call that is stopped resumes
+    when it is made again. Until it has finished, nothing at the target can be opened.
+
+    Args:
+        source: The path or URL of a Zarr array or group, a zip file or a `.npy` file; an `Array` or
+            `Group`; or anything with `shape`, `dtype` and slicing, such as an h5py dataset.
+        target: A folder, or a file whose name ends in `.zip` or `.npy`.
+        chunks: A shape, lengths by dimension name, one length for every axis, or `"auto"`; -1 is a
+            whole axis. Default: the source's.
+        shards: Likewise, or `None` for none.
+        compressors: As for `create`, or `"keep"` for the source's.
+        zarr_format: The version of Zarr to write.
+        memory: The most memory for data, such as `"2GB"`; on a cluster, for each running task.
+            Default: as configured.
+        client: A `distributed.Client` whose workers do the work. Each must reach both stores.
+        overwrite: Replace an array, group or file that is there, or another unfinished conversion.
+        dry_run: Write nothing, and return the `Plan`.
+        progress: `True` for a bar on a terminal, or a function of the bytes done and their total.
+            It is called from any thread, by one at a time.
+        scratch: A folder for the first of two passes. Default: inside the target.
+        sync: As for `open`.
+        storage_options: Credentials and settings for whichever of the paths are remote.
+        source_options: More of them, for the source alone.
+        target_options: More of them, for the target alone.
+
+    Returns:
+        The target, open for reading; `None` if it is a `.npy` file.
+
+    Raises:
+        FileExistsError: Something is there that may not be replaced.
+        ValueError: The keywords do not fit the source, or the target overlaps it.
+    """
+    if isinstance(source, Node):
+        readable: Any = source._native.place
+    elif isinstance(source, str | os.PathLike):
+        readable = _place(source, storage_options, source_options)
+    else:
+        readable = ForeignArray(source)
+    options = {
+        "chunks": _shape(chunks),
+        "shards": _shape(shards),
+        "compressors": compressors if isinstance(compressors, str) else codec_list(compressors),
+        "zarr_format": zarr_format,
+        # Workers must plan with the same figure, whatever their own settings.
+        "memory": _swath.configure(None, None, None)[1] if memory is None else memory,
+        "overwrite": overwrite,
+        "scratch": None if scratch is None else _place(scratch, storage_options, None),
+        "sync": sync,
+    }
+    job = _Job(readable, _place(target, storage_options, target_options), options)
+    if dry_run:
+        job.planned.check_target()
+        return Plan(job.planned)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(unpacking_off(source))
+        if progress is True:
+            progress = stack.enter_context(contextlib.closing(_swath.ProgressBar()))
+        if client is None:
+            job.planned.run(progress or None)
+        else:
+            _run_on_cluster(job, client, progress or (lambda done, total: None))
+    return None if job.planned.is_to_npy else wrap(job.target.open())
+
+
+class Plan:
+    """What a conversion would do. Printing it shows that."""
+
+    def __init__(self, planned: _swath.Conversion) -> None:
+        self._text = str(planned)
+        self.arrays: list[dict[str, Any]] = json.loads(planned.report())["arrays"]
+        """Each array's `path`, `shape`, `dtype`, `nbytes`, `chunks`, `shards` and `codecs`, and the
+        `passes`, `moves_chunks`, `tasks` and `memory` of its conversion."""
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class _Job:
+    """The parameters of a conversion. Each process that gets them makes the same plan, once."""
+
+    def __init__(self, source: Any, target: _swath.Place, options: dict[str, Any]) -> None:
+        self.source, self.target, self.options = source, target, options
+
+    @cached_property
+    def planned(self) -> _swath.Conversion:
+        return _swath.Conversion(self.source, self.target, self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Job, (self.source, self.target, self.options)
+
+
+def _run_on_cluster(job: _Job, client: Any, progress: Progress) -> None:
+    from distributed import as_completed
+
+    if job.planned.is_to_npy:
+        raise ValueError("a .npy file has one writer; convert to it without a client")
+    nbytes = sum(array["nbytes"] for array in Plan(job.planned).arrays)
+    count = max(_TASKS_PER_THREAD * max(1, sum(client.nthreads().values())), nbytes // _TASK_NBYTES)
+    with contextlib.ExitStack() as stack:
+        run = job.planned.begin()
+        stack.callback(run.abandon)
+        rounds = run.rounds(min(count, _MAX_TASKS))
+        done, total = 0, sum(share[-1] for shares in rounds for share in shares)
+        progress(done, total)
+        # The result of a task, unlike scattered data, is made again if its worker dies.
+        shared = client.submit(_convert_job, job, pure=False)
+        stack.callback(client.cancel, shared)  # This cancels the tasks that need it, too.
+        for number, shares in enumerate(rounds):
+            for future in as_completed(client.map(_convert_share, shares, job=shared, pure=False)):
+                done += future.result()
+                future.release()  # Or the loss of a worker would run all its finished tasks again.
+                progress(done, total)
+            run.end_round(number)
+        run.finish()
+
+
+def _convert_job(job: _Job) -> _Job:
+    return job
+
+
+def _convert_share(share: Any, job: _Job) -> int:
+    job.planned.work(share)
+    return int(share[-1])
+
+
+def _place(path: PathOrUrl, shared: StorageOptions | None, own: StorageOptions | None) -> _swath.Place:
+    text = engine_path(path)
+    scheme, is_url, _ = text.partition("://")
+    is_remote = is_url and scheme.lower() not in ("file", "memory")
+    return _swath.Place(text, engine_options(shared if is_remote else None) | engine_options(own))
+
+
+def _shape(given: Shape | None) -> Any:
+    if given is None or isinstance(given, str):
+        return given
+    if isinstance(given, Mapping):
+        return [(name, _length(length)) for name, length in given.items()]
+    if isinstance(given, Iterable):
+        return [_length(length) for length in given]
+    return str(operator.index(given))
+
+
+def _length(given: int | None) -> int | None:
+    length = -1 if given is None else operator.index(given)
+    if length != -1 and not 0 < length < 1 << 63:
+        raise ValueError(f"a length must be above zero, or -1 for a whole axis, not {length}")
+    return None if length == -1 else length

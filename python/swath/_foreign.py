@@ -1,0 +1,148 @@
+"""Other libraries' arrays, as the source of a conversion."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swath import _dtypes, _swath
+from swath._attributes import to_json
+from swath._description import ArrayKeywords, describe
+
+
+class ForeignArray:
+    """Anything with `shape`, `dtype` and slicing. What else it says of itself is carried over."""
+
+    def __init__(self, array: Any) -> None:
+        if not all(hasattr(array, name) for name in ("shape", "dtype", "__getitem__")):
+            raise TypeError(
+                f"the source must be a path, or have shape, dtype and slicing; not {type(array).__name__}"
+            )
+        self._array = array
+        # h5py gives text as bytes unless it is asked not to.
+        is_text = (getattr(array.dtype, "metadata", None) or {}).get("vlen") is str
+        self._sliced = array.asstr() if is_text and hasattr(array, "asstr") else array
+        dtype = _dtypes.parse(str if is_text else array.dtype, self._first_object())
+        self._dtype = _dtypes.from_spelling(
+            to_json(_dtypes.to_spelling(dtype if dtype.kind == "T" else dtype.newbyteorder("<")))
+        )
+        attributes = _attributes(array)
+        keywords: ArrayKeywords = {
+            "shape": tuple(array.shape),
+            "dtype": bytes if dtype.kind == "O" else self._dtype,
+            "chunks": _chunks(array),
+            "attributes": attributes,
+            "dimension_names": _dimension_names(array, attributes),
+        }
+        fill_value = _fill_value(array, attributes, self._dtype)
+        if fill_value is not None:
+            keywords["fill_value"] = fill_value
+        self.description = describe(keywords, 3)[0]
+        self.origin = _origin(array)
+
+    def read(self, bounds: list[tuple[int, int]]) -> NDArray[Any]:
+        """The elements between the `bounds` of each axis."""
+        key = tuple(slice(*pair) for pair in bounds)
+        return _dtypes.as_values(self._sliced[key], self._dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForeignArray, (self._array,)
+
+    def _first_object(self) -> NDArray[Any] | None:
+        """An element that shows whether an array of objects holds text or bytes."""
+        if self._array.dtype != np.dtype(object):
+            return None
+        return np.asarray(self._sliced[(slice(0, 1),) * len(self._array.shape)])
+
+
+@contextlib.contextmanager
+def unpacking_off(array: Any) -> Iterator[None]:
+    """Have a netCDF4 variable give its stored values, which are what its attributes describe."""
+    with contextlib.ExitStack() as stack:
+        if hasattr(array, "set_auto_maskandscale"):
+            for feature in ("mask", "scale", "chartostring"):
+                switch = getattr(array, f"set_auto_{feature}")
+                stack.callback(switch, getattr(array, feature))
+                switch(False)
+        yield
+
+
+def _attributes(array: Any) -> dict[str, Any]:
+    if hasattr(array, "ncattrs"):
+        given = {name: array.getncattr(name) for name in array.ncattrs()}
+    else:
+        given = getattr(array, "attrs", None)
+    attributes = {}
+    for name, value in given.items() if isinstance(given, Mapping) else ():
+        try:
+            attributes[name] = _plain(value)
+            to_json({name: attributes[name]})
+        except (TypeError, ValueError):
+            attributes.pop(name, None)
+            warnings.warn(f"attribute {name!r} is left out, since JSON cannot hold it", stacklevel=4)
+    return attributes
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _chunks(array: Any) -> list[int] | None:
+    chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)  # The first is Dask's.
+    if hasattr(array, "chunking"):
+        chunks = array.chunking()
+    if not isinstance(chunks, tuple | list) or len(chunks) != len(array.shape):
+        return None
+    return list(chunks) if all(isinstance(it, int | np.integer) and it > 0 for it in chunks) else None
+
+
+def _dimension_names(array: Any, attributes: dict[str, Any]) -> list[str | None] | None:
+    given = (
+        attributes.pop("_ARRAY_DIMENSIONS", None)
+        or getattr(getattr(array, "metadata", None), "dimension_names", None)  # zarr-python
+        or getattr(array, "dimensions", None)  # netCDF4
+        or getattr(array, "dims", None)  # xarray, and h5py, whose dimensions have labels
+        or ()
+    )
+    names = [getattr(name, "label", name) or None for name in given]
+    is_usable = len(names) == len(array.shape) and all(isinstance(name, str | None) for name in names)
+    return names if is_usable and any(names) else None
+
+
+def _fill_value(array: Any, attributes: dict[str, Any], dtype: np.dtype[Any]) -> Any:
+    """This changes no value, only which chunks need no storing, so one that does not fit is dropped."""
+    given = [
+        getattr(array, "fillvalue", None),
+        getattr(array, "fill_value", None),
+        attributes.get("_FillValue"),
+    ]
+    for value in given:
+        with contextlib.suppress(TypeError, ValueError):
+            if value is not None and dtype.kind not in "OT" and not isinstance(array, np.ma.MaskedArray):
+                _dtypes.to_item(value, dtype)
+                return value
+    return None
+
+
+def _origin(array: Any) -> tuple[_swath.Place, str] | None:
+    """The file that `array` reads, if it has no changes that the file does not show."""
+    file = getattr(array, "file", None)
+    if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode == "r":
+        path, name = array.filename, repr((array.offset, array.strides))
+    elif getattr(file, "driver", None) == "sec2" and file is not None and file.mode == "r":  # h5py
+        is_elsewhere = array.is_virtual or array.external
+        path, name = None if is_elsewhere else file.filename, array.name
+    else:
+        return None
+    return (_swath.Place(os.fspath(path), {}), name) if path and os.path.isfile(path) else None

@@ -1,0 +1,198 @@
+//! From a typed selection to the values to draw.
+
+use std::fmt;
+
+use crate::base::try_vec;
+use crate::layout::show;
+use crate::zarr::convert::xarray::mask_of;
+use crate::zarr::metadata::fill::to_float;
+use crate::zarr::{Array, DataType, Destination, Metadata, Number};
+use crate::{Error, Index, Layout, Result, Selection};
+
+/// A line, a plane, or a plane of colors.
+pub struct Slice {
+    terms: Vec<Term>,
+}
+
+/// The values of a slice, in C order. Masked ones are NaN.
+pub struct Values {
+    pub shape: Vec<usize>,
+    pub values: Vec<f64>,
+    pub is_bytes: bool,
+}
+
+/// What is taken of one axis, in positions that lie inside it.
+#[derive(Clone, Copy)]
+enum Term {
+    At(i64),
+    Run { start: i64, count: i64, step: i64 },
+}
+
+impl Slice {
+    /// What `text` selects, cut down to what can be drawn with at most `side` pixels along a side.
+    pub fn new(metadata: &Metadata, text: &str, side: u64) -> Result<Self> {
+        let (shape, data_type) = (metadata.shape(), metadata.data_type());
+        if number(&vec![0; data_type.size().unwrap_or(0)], data_type).is_none() {
+            return Err(Error::invalid(format!("elements of type {data_type} cannot be drawn")));
+        }
+        let given = parse(text, metadata)?;
+        Selection::new(shape, given.iter().map(|term| term.clone().unwrap_or((..).into())))?;
+        let resolve = |(term, &len): (&Option<Index>, &u64)| Term::new(term.as_ref(), len as i64);
+        let mut terms = Vec::from_iter(given.iter().zip(shape).map(resolve));
+
+        let mut runs =
+            Vec::from_iter((0..terms.len()).filter(|&axis| terms[axis].count().is_some()));
+        let count = |axis: &usize| terms[*axis].count();
+        if runs.is_empty() || runs.iter().any(|axis| count(axis) == Some(0)) {
+            let message = format!("that selects no line or plane of shape {}", show(shape));
+            return Err(Error::invalid(message));
+        }
+        let has_color = runs.len() >= 3
+            && matches!(runs.last().and_then(count), Some(3 | 4))
+            && *data_type == DataType::Number(Number::U8);
+        runs.truncate(runs.len() - usize::from(has_color));
+        // Axes of one element go first, and then those that were not asked for.
+        runs.sort_by_key(|axis| (count(axis) != Some(1), given[*axis].is_some()));
+        let (dropped, drawn) = runs.split_at(runs.len().saturating_sub(2));
+        let longest = drawn.iter().filter_map(count).max().unwrap_or(1) as u64;
+        let stride = longest.div_ceil(if drawn.len() == 1 { side * side } else { side }) as i64;
+        for &axis in &runs {
+            if let Term::Run { start, count, step } = terms[axis] {
+                terms[axis] = match dropped.contains(&axis) {
+                    true => Term::At(start + count / 2 * step),
+                    false => Term::Run {
+                        start,
+                        count: (count - 1) / stride + 1,
+                        step: step.saturating_mul(stride),
+                    },
+                };
+            }
+        }
+        Ok(Self { terms })
+    }
+
+    pub fn read(&self, array: &Array) -> Result<Values> {
+        let (metadata, selection) =
+            (array.metadata(), array.select(self.terms.iter().map(Term::index))?);
+        let (data_type, mask) = (metadata.data_type(), mask_of(&metadata));
+        let item_size = data_type.size().unwrap_or(1);
+        let layout = Layout::c_order(selection.shape(), item_size)?;
+        let mut bytes = try_vec(layout.extent().len())?;
+        bytes.resize(layout.extent().len(), 0);
+        array.read_bytes(&selection, Destination::new(&mut bytes, layout).zeroed())?;
+        let value = |item: &[u8]| number(item, data_type).filter(|_| mask.as_deref() != Some(item));
+        let mut values = try_vec(bytes.len() / item_size)?;
+        values.extend(bytes.chunks_exact(item_size).map(|item| value(item).unwrap_or(f64::NAN)));
+        let is_bytes = *data_type == DataType::Number(Number::U8);
+        Ok(Values { shape: selection.shape().to_vec(), values, is_bytes })
+    }
+}
+
+impl Term {
+    /// `index` has been checked against `len`.
+    fn new(index: Option<&Index>, len: i64) -> Self {
+        let from_start = |at: i64| if at < 0 { at + len } else { at };
+        let (start, stop, step) = match index {
+            Some(&Index::At(at)) => return Self::At(from_start(at)),
+            Some(&Index::Slice { start, stop, step }) => (start, stop, step),
+            _ => (None, None, 1),
+        };
+        let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
+        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
+        let clip = |at: Option<i64>, end| at.map_or(end, |at| from_start(at).clamp(low, high));
+        let (start, stop) = (clip(start, first), clip(stop, last));
+        let count =
+            ((stop - start) * step.signum()).max(0).cast_unsigned().div_ceil(step.unsigned_abs());
+        Self::Run { start, count: count as i64, step }
+    }
+
+    fn count(&self) -> Option<i64> {
+        match *self {
+            Self::At(_) => None,
+            Self::Run { count, .. } => Some(count),
+        }
+    }
+
+    fn index(&self) -> Index {
+        match *self {
+            Self::At(at) => Index::At(at),
+            Self::Run { start, count, step } => {
+                let stop =
+                    Some(start + (count - 1) * step + step.signum()).filter(|&stop| stop >= 0);
+                Index::Slice { start: Some(start), stop, step }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Slice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bound = |at: Option<i64>| at.map(|at| at.to_string()).unwrap_or_default();
+        let text = |term: &Term| match term.index() {
+            Index::Slice { start, stop, step: 1 } => format!("{}:{}", bound(start), bound(stop)),
+            Index::Slice { start, stop, step } => {
+                format!("{}:{}:{step}", bound(start), bound(stop))
+            }
+            Index::At(at) => at.to_string(),
+            _ => unreachable!("a term is a position or a slice"),
+        };
+        f.write_str(&Vec::from_iter(self.terms.iter().map(text)).join(", "))
+    }
+}
+
+/// The term of each axis, if one is given.
+fn parse(text: &str, metadata: &Metadata) -> Result<Vec<Option<Index>>> {
+    let (ndim, names) = (metadata.shape().len(), metadata.dimension_names().unwrap_or_default());
+    let text = text.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']);
+    let items = Vec::from_iter(text.trim().split_terminator(',').map(str::trim));
+    let (mut terms, mut next) = (vec![None; ndim], 0);
+    for (i, item) in items.iter().enumerate() {
+        let (axis, item) = match item.rsplit_once('=') {
+            _ if *item == "..." => {
+                next = ndim.saturating_sub(items.len() - i - 1).max(next);
+                continue;
+            }
+            Some((name, item)) => {
+                let unknown = || Error::invalid(format!("no dimension is named {name:?}"));
+                (names.iter().position(|it| *it == Some(name.trim())).ok_or_else(unknown)?, item)
+            }
+            None => (next, *item),
+        };
+        let too_many =
+            || Error::index(format!("too many indices for shape {}", show(metadata.shape())));
+        let malformed =
+            || Error::invalid(format!("{item:?} is neither a position nor a slice like 0:10"));
+        *terms.get_mut(axis).ok_or_else(too_many)? = Some(index(item).ok_or_else(malformed)?);
+        next = axis + 1;
+    }
+    Ok(terms)
+}
+
+fn index(text: &str) -> Option<Index> {
+    let part = |part: &str| {
+        if part.trim().is_empty() { Some(None) } else { part.trim().parse().ok().map(Some) }
+    };
+    match text.split(':').map(part).collect::<Option<Vec<_>>>()?[..] {
+        [at] => at.map(Index::At),
+        [start, stop] => Some(Index::Slice { start, stop, step: 1 }),
+        [start, stop, step] => Some(Index::Slice { start, stop, step: step.unwrap_or(1) }),
+        _ => None,
+    }
+}
+
+/// An element as a height: a complex number's is its magnitude.
+fn number(item: &[u8], data_type: &DataType) -> Option<f64> {
+    let magnitude = |number| {
+        let (mut item, part) = (item.to_vec(), DataType::Number(number));
+        data_type.swap(&mut item);
+        let (re, im) = item.split_at(item.len() / 2);
+        Some(to_float(re, &part)?.hypot(to_float(im, &part)?))
+    };
+    match data_type.as_number() {
+        Some(Number::Bool) => Some(f64::from(item[0] != 0)),
+        Some(Number::C64) => magnitude(Number::F32),
+        Some(Number::C128) => magnitude(Number::F64),
+        Some(_) => to_float(item, data_type),
+        None => to_float(item, data_type).filter(|_| matches!(data_type, DataType::Narrow(_))),
+    }
+}

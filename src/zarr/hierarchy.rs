@@ -1,0 +1,106 @@
+//! Everything below a location, for the tools that go through all of it.
+
+use super::consolidated::{self, Snapshot};
+use super::document::{self, Document, Loaded};
+use super::{Array, Metadata, OpenOptions, create, group, node};
+use crate::layout::PerAxis;
+use crate::store::{Location, Prefetch};
+use crate::{Error, ErrorKind, Result};
+
+/// A node and all below it.
+pub(crate) struct Hierarchy {
+    /// Sorted by path, so the root comes first.
+    pub members: Vec<Member>,
+}
+
+/// A node whose metadata is yet to be interpreted.
+pub(crate) struct Member {
+    pub path: String,
+    pub document: Document,
+    pub is_consolidated: bool,
+}
+
+impl Hierarchy {
+    /// Reads each node's own documents. A consolidated copy may be stale, so it serves only where
+    /// folders cannot be listed.
+    pub fn open(root: &Location) -> Result<Self> {
+        let loaded = document::load(root, None)?.ok_or_else(|| absent(root))?;
+        let (format, snapshot) = (loaded.document.format, loaded.consolidated.clone());
+        let member = |(path, Loaded { document, consolidated })| Member {
+            path,
+            document,
+            is_consolidated: consolidated.is_some(),
+        };
+        let mut members = vec![member((String::new(), loaded))];
+        if members[0].document.is_array {
+            return Ok(Self { members });
+        }
+        match snapshot {
+            Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
+                let copies =
+                    Snapshot::new(root, format, found, consolidated::changes())?.members()?;
+                members.extend(copies.iter().flat_map(|copies| copies.iter()).map(|(path, it)| {
+                    Member { path: path.clone(), document: it.clone(), is_consolidated: false }
+                }));
+            }
+            _ => members.extend(group::descend(root, format, usize::MAX)?.into_iter().map(member)),
+        }
+        Ok(Self { members })
+    }
+}
+
+impl Member {
+    /// The array that this is, open for reading.
+    pub fn array(&self, root: &Location) -> Result<Array> {
+        let location = root.join(&self.path);
+        let metadata = Array::interpret(&location, self.document.clone())?;
+        Ok(Array::new(metadata, location, node::Access::new(OpenOptions::default())))
+    }
+}
+
+/// Gives `visit` the place, size and edition of each stored object inside the array's shape, in no
+/// set order. False if the store cannot list them all.
+pub(crate) fn each_object(
+    location: &Location,
+    metadata: &Metadata,
+    visit: &mut dyn FnMut(&PerAxis<u64>, u64, u64),
+) -> Result<bool> {
+    let (axes, shape) = (&metadata.encoding.grid.axes, metadata.shape());
+    let is_inside = |at: &PerAxis<u64>| (0..at.len()).all(|i| at[i] < axes[i].objects(shape[i]));
+    // A server that cannot list may answer with an empty folder, which must not pass for the truth.
+    let mut has_document = false;
+    let walked = location.walk_editions(&mut |key, len, edition| {
+        has_document |= key == metadata.document.name();
+        metadata
+            .keys
+            .parse(key, shape.len())
+            .filter(is_inside)
+            .inspect(|at| visit(at, len, edition));
+        Ok(())
+    });
+    Ok(unless_refused(walked, location)?.is_some() && has_document)
+}
+
+fn absent(root: &Location) -> Error {
+    match root.join(create::MARKER).open(Prefetch::Nothing) {
+        Ok(Some(_)) => {
+            let message =
+                "what is here is unfinished; if it was being converted, run that again to resume";
+            Error::new(ErrorKind::NotFound, message).at(root)
+        }
+        _ => node::not_found(root),
+    }
+}
+
+fn can_list(folder: &Location, document: &Document) -> Result<bool> {
+    let entries = unless_refused(folder.list(), folder)?;
+    Ok(entries.iter().flatten().any(|entry| entry.name == document.name()))
+}
+
+/// Web servers, and buckets that allow only reads, refuse a listing in many ways.
+fn unless_refused<T>(listed: Result<T>, location: &Location) -> Result<Option<T>> {
+    match listed {
+        Err(error) if location.is_remote() && error.kind() != ErrorKind::Interrupted => Ok(None),
+        listed => listed.map(Some),
+    }
+}

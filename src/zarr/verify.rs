@@ -1,0 +1,135 @@
+//! Checking every stored chunk of an array or a hierarchy.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Array;
+use super::convert::tiles::corners;
+use super::hierarchy::{Hierarchy, each_object};
+use crate::engine::{Cost, pool};
+use crate::layout::PerAxis;
+use crate::store::Locate;
+use crate::{Error, Result};
+
+/// The most objects whose results are held at once.
+const BATCH_LEN: usize = 4096;
+
+/// What [`verify`] found.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Verification {
+    /// How many arrays there are.
+    pub arrays: u64,
+    /// How many shards, or chunks outside a shard, are stored.
+    pub objects: u64,
+    /// How many chunks they hold.
+    pub chunks: u64,
+    /// Their stored size.
+    pub nbytes: u64,
+    /// The paths of the arrays whose codecs promise no checksum. A changed value may pass in these.
+    pub unchecksummed: Vec<String>,
+    /// Everything that is wrong, by array, object and chunk.
+    pub faults: Vec<Fault>,
+}
+
+/// An array, object or chunk that cannot be read.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The array's path below the root.
+    pub array: String,
+    /// The object's key in the array, unless the array's metadata is at fault.
+    pub key: Option<String>,
+    /// The inner chunk's place in its shard, unless the whole object is at fault.
+    pub chunk: Option<Vec<u64>>,
+    /// What is wrong. It names all of the above.
+    pub error: Error,
+}
+
+/// Decodes every stored chunk at and below `location`, in parallel, verifying each checksum.
+/// `progress` hears, from any thread, how many stored bytes are done and how many there are.
+///
+/// A missing object is no fault: it stands for the fill value.
+///
+/// # Errors
+/// Those of opening the root or a group, and failures of the network.
+pub fn verify(location: impl Locate, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verification> {
+    let root = location.locate()?;
+    let mut members = Hierarchy::open(&root)?.members;
+    members.retain(|member| member.document.is_array);
+    let cost = Cost { work: members.len() << 20, memory: 0 };
+    let listings = pool::map(members.len(), cost, |i| match members[i].array(&root) {
+        Ok(array) => Listing::of(array).map(Ok),
+        Err(error) => Ok(Err(error)),
+    })?;
+
+    let total = listings.iter().flatten().map(|listing| listing.nbytes).sum();
+    let done = AtomicU64::new(0);
+    let advance = |nbytes| progress((done.fetch_add(nbytes, Relaxed) + nbytes).min(total), total);
+    let mut found = Verification { arrays: members.len() as u64, ..Verification::default() };
+    for (member, listing) in members.into_iter().zip(listings) {
+        match listing {
+            Ok(listing) => listing.check(&member.path, &advance, &mut found)?,
+            Err(error) => {
+                found.faults.push(Fault { array: member.path, key: None, chunk: None, error })
+            }
+        }
+    }
+    Ok(found)
+}
+
+struct Listing {
+    array: Array,
+    /// `None` if the store cannot list them.
+    objects: Option<Vec<PerAxis<u64>>>,
+    nbytes: u64,
+}
+
+impl Listing {
+    fn of(array: Array) -> Result<Self> {
+        let (mut objects, mut nbytes) = (Vec::new(), 0);
+        let is_listed = each_object(array.location(), &array.metadata(), &mut |at, len, _| {
+            objects.push(at.clone());
+            nbytes += len;
+        })?;
+        objects.sort_unstable();
+        Ok(Self { array, objects: is_listed.then_some(objects), nbytes })
+    }
+
+    fn check(
+        self,
+        path: &str,
+        advance: &(dyn Fn(u64) + Sync),
+        found: &mut Verification,
+    ) -> Result<()> {
+        let metadata = self.array.metadata();
+        let grid = &metadata.encoding.grid;
+        found.unchecksummed.extend((!metadata.has_checksum()).then(|| path.to_owned()));
+        let all = grid.axes.iter().zip(metadata.shape()).map(|(axis, &len)| 0..axis.objects(len));
+        let mut objects: Box<dyn Iterator<Item = _>> = match self.objects {
+            Some(listed) => Box::new(listed.into_iter()),
+            None => Box::new(corners(all.collect())),
+        };
+        while let batch = Vec::from_iter(objects.by_ref().take(BATCH_LEN))
+            && !batch.is_empty()
+        {
+            for (at, checked) in
+                batch.iter().zip(self.array.chunks(&metadata).check(&batch, advance)?)
+            {
+                found.objects += u64::from(checked.nbytes.is_some());
+                found.nbytes += checked.nbytes.unwrap_or(0);
+                found.chunks += checked.chunks;
+                found.faults.extend(checked.faults.into_iter().map(|(chunk, error)| {
+                    Fault {
+                        array: path.to_owned(),
+                        key: Some(metadata.keys.key(at)),
+                        chunk: chunk
+                            .filter(|_| grid.inner.is_some())
+                            .map(|it| grid.chunk_place(at, it).to_vec()),
+                        error,
+                    }
+                }));
+            }
+        }
+        Ok(())
+    }
+}
