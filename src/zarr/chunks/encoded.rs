@@ -30,8 +30,9 @@ impl Chunks<'_> {
             for i in 0..plan.len() {
                 let (at, location) = (plan.object(i), self.locate(plan.object(i)));
                 // Damage counts as stored, so that the read which follows reports it.
+                let parts = plan.parts(i)?;
                 let holds = |index: &ChunkIndex| {
-                    plan.parts(i).iter().any(|part| !matches!(index.locate(part.chunk), Ok(None)))
+                    parts.iter().any(|part| !matches!(index.locate(part.chunk), Ok(None)))
                 };
                 let read = |object: &Object| ChunkIndex::read(self.encoding, at, object);
                 let found = match self.indexes.filter(|_| self.encoding.index.is_some()) {
@@ -145,7 +146,7 @@ impl Reading for Fetch<'_> {
     ) -> Result<Vec<Piece<usize>>> {
         let (encoding, at, mut pieces) =
             (self.chunks.encoding, self.plan.object(object), Vec::new());
-        for chunk in self.plan.parts(object).iter().map(|part| part.chunk) {
+        for chunk in self.plan.parts(object)?.iter().map(|part| part.chunk) {
             let range = found.map_or(Ok(None), |found| found.index.locate(chunk));
             match range.map_err(|error| encoding.in_chunk(error, at, chunk))? {
                 Some(range) => pieces.push(Piece {

@@ -178,7 +178,7 @@ fn with_codecs_of(source: &Metadata, mut array: ArrayOptions) -> ArrayOptions {
                 array.serializer = Some(codec.clone());
             }
             "transpose" | "delta" | "fixedscaleoffset" | "quantize" | "bitround" | "astype"
-            | "packbits" | "scale_offset" => array.filters.push(codec.clone()),
+            | "categorize" | "packbits" | "scale_offset" => array.filters.push(codec.clone()),
             _ => compressors.push(codec.clone()),
         }
     }

@@ -57,7 +57,7 @@ impl Npy {
     pub fn read(&self, mapping: Mapping<'_>, out: &mut [u8]) -> Result<()> {
         let cost = Cost { work: out.len(), memory: WRITE_NBYTES };
         let grid = self.header.grid();
-        let spans = self.header.spans(&Plan::new(&grid, [mapping])?);
+        let spans = self.header.spans(&Plan::new(&grid, [mapping])?)?;
         engine::read(&Reader { npy: self, spans, out: Target::new(out) }, 1, cost)
     }
 }
@@ -68,16 +68,16 @@ impl Header {
     }
 
     /// For each stretch that `plan` touches: the bytes of the file, and their copy to the buffer.
-    fn spans(&self, plan: &Plan<'_>) -> Vec<(Range<u64>, Block)> {
+    fn spans(&self, plan: &Plan<'_>) -> Result<Vec<(Range<u64>, Block)>> {
         let (stretch, strides) =
             (self.stretch(), strides(&self.shape, &self.order(), self.item_size()));
         let of_stretch = |i: usize| {
             let corner = plan.object(i).iter().zip(&stretch).zip(&strides);
             let first: u64 = corner.map(|((&at, &len), &stride)| at * len * stride as u64).sum();
-            let mut block = plan.block(&plan.parts(i)[0], &strides);
+            let mut block = plan.block(&plan.parts(i)?[0], &strides);
             let (span, start) = (block.in_chunk(), self.start + first);
             block.rebase(span.start);
-            (start + span.start as u64..start + span.end as u64, block)
+            Ok((start + span.start as u64..start + span.end as u64, block))
         };
         (0..plan.len()).map(of_stretch).collect()
     }
@@ -154,7 +154,7 @@ impl Draft {
     pub fn write(&self, region: &[Range<u64>], input: Input<'_>, layout: Layout) -> Result<()> {
         let Input::Items(items) = input else { unreachable!("the header was refused") };
         let (grid, selection) = (self.header.grid(), &Selection::region(region.iter().cloned()));
-        let spans = self.header.spans(&Plan::new(&grid, [Mapping { selection, layout }])?);
+        let spans = self.header.spans(&Plan::new(&grid, [Mapping { selection, layout }])?)?;
         let most = (WRITE_NBYTES / STRETCH_NBYTES as usize).max(1);
         let runs = spans.chunk_by(|a, b| a.0.end == b.0.start).flat_map(|run| run.chunks(most));
         let runs = Vec::from_iter(runs);
