@@ -19,6 +19,8 @@ test: .venv/ready lint
 
 lint: .venv/ready
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path bench/crate/Cargo.toml
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	$(RUN) cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	$(RUN) ruff format --check

@@ -22,6 +22,14 @@
 //!
 //! The features `remote` (object stores and HTTP) and `cli` (the `swath` command) are on by default.
 
+#![cfg_attr(
+    not(all(feature = "remote", feature = "cli")),
+    allow(
+        dead_code,
+        reason = "some hooks serve only a feature; the full build finds what is dead"
+    )
+)]
+
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("swath needs a 64-bit, little-endian Unix system");
 

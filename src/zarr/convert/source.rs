@@ -6,7 +6,6 @@ use std::sync::Arc;
 use swath_codec::Scratch;
 
 use super::tiles::{self, Region};
-use crate::base::pages::prefer_huge;
 use crate::base::{digest, lock};
 use crate::layout::{Layout, Mapping, PerAxis, Selection};
 use crate::store::{Locate, Location};
@@ -15,6 +14,7 @@ use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
 use crate::zarr::npy::{self, Npy};
 use crate::zarr::{Array, ArrayOptions, FillValue, Metadata, Values};
 use crate::{Error, Result};
+use swath_codec::prefer_huge;
 
 /// What to convert: arrays and groups, each sorted by path. The root's path is empty.
 pub struct Source {
