@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import skimage.data
-import zarr
-
 import swath
+import zarr
 
 PATCH = (224, 224, 3)
 

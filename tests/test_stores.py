@@ -15,10 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import swath
+import zarr
 from servers import Site
 from swath.array_record import ArrayRecordDataSource, ArrayRecordReader, ArrayRecordWriter
-
-import zarr
 
 DATA = np.random.default_rng(0).integers(1, 1000, (64, 96), dtype="uint16")
 LAYOUTS = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import operator
 import os
@@ -108,7 +109,8 @@ def convert(
             job.planned.run(progress or None)
         else:
             _run_on_cluster(job, client, progress or (lambda done, total: None))
-    return None if job.planned.is_to_npy else wrap(job.target.open())
+    # A copy looks at the place afresh, and so sees that a zip file is there now.
+    return None if job.planned.is_to_npy else wrap(copy.copy(job.target).open())
 
 
 class Plan:
@@ -155,7 +157,8 @@ def _run_on_cluster(job: _Job, client: Any, progress: Progress) -> None:
         shared = client.submit(_convert_job, job, pure=False)
         stack.callback(client.cancel, shared)  # This cancels the tasks that need it, too.
         for number, shares in enumerate(rounds):
-            for future in as_completed(client.map(_convert_share, shares, job=shared, pure=False)):
+            futures = client.map(_convert_share, shares, job=shared, pure=False)
+            for future in as_completed(futures):  # type: ignore[no-untyped-call]
                 done += future.result()
                 future.release()  # Or the loss of a worker would run all its finished tasks again.
                 progress(done, total)

@@ -75,6 +75,7 @@ def unpacking_off(array: Any) -> Iterator[None]:
 
 
 def _attributes(array: Any) -> dict[str, Any]:
+    given: object
     if hasattr(array, "ncattrs"):
         given = {name: array.getncattr(name) for name in array.ncattrs()}
     else:
