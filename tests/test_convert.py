@@ -444,6 +444,8 @@ def test_a_web_server_that_cannot_list_is_a_source(dataset, tmp_path, web):
 def client():
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    # With no dashboard the scheduler still opens an HTTP port, which is a fixed one by default.
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         yield client
 
