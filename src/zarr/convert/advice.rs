@@ -88,7 +88,10 @@ pub fn advise(source: &Source, reads: &[Lengths]) -> Result<Advice> {
     let trials = try_codecs(input, array, &samples)?;
     let ratio = |codec| trials.iter().find(|it| it.codec == codec).map_or(0.0, |it| it.ratio);
     // Sizes decide, not clocks, so the advice is the same each time.
-    let codec = if ratio("zstd") > 1.2 * ratio("auto") { "zstd,crc32c" } else { "auto" }.into();
+    let rivals = ["blosc-lz4", "zstd", "blosc-zstd"].into_iter();
+    let best = rivals
+        .fold("auto", |best, slower| if ratio(slower) > 1.2 * ratio(best) { slower } else { best });
+    let codec = if best == "auto" { best.into() } else { format!("{best},crc32c") };
     Ok(Advice {
         path: path.clone(),
         array: array.clone(),
