@@ -1,6 +1,7 @@
 """Fill fuzz/corpus/ with valid inputs for each target. Needs swath and the packages that its tests use."""
 
 import hashlib
+import io
 import json
 import struct
 import tempfile
@@ -119,8 +120,16 @@ def wire(folder):
                 yield bytes([len(header["index"])]) + header["index"] + b"".join(frames)
 
 
+def npy(folder):
+    for dtype in "u1", ">f8", "U2", "M8[s]", [("é", "i2", (2,)), ("b", [("c", "?")])]:
+        for version in (1, 0), (2, 0), (3, 0):
+            file = io.BytesIO()
+            np.lib.format.write_array(file, np.zeros((2, 3), dtype, "CF"[version[0] % 2]), version)
+            yield file.getvalue()
+
+
 if __name__ == "__main__":
-    for target in metadata, shard, codec, encoder, record_chunk, tfrecord, wire:
+    for target in metadata, shard, codec, encoder, record_chunk, tfrecord, wire, npy:
         corpus = HERE / "corpus" / target.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
