@@ -22,9 +22,11 @@ pub fn digest(value: impl Hash) -> u64 {
 
 /// An empty `Vec` with room for `len` items, or an error where `Vec::with_capacity` would abort.
 pub fn try_vec<T>(len: usize) -> Result<Vec<T>> {
-    let mut vec = Vec::new();
+    let mut vec = Vec::<T>::new();
     let failed = |_| swath_codec::Error::OutOfMemory(len.saturating_mul(size_of::<T>()));
     vec.try_reserve_exact(len).map_err(failed)?;
+    let memory = std::ptr::slice_from_raw_parts_mut(vec.as_mut_ptr().cast(), len * size_of::<T>());
+    swath_codec::prefer_huge(memory);
     Ok(vec)
 }
 

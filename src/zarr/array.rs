@@ -97,7 +97,7 @@ impl Array {
         let nbytes = Layout::c_order(region.shape(), size_of::<T>())?.extent().len();
         let mut out = bytemuck::try_zeroed_vec(nbytes / size_of::<T>())
             .map_err(|()| swath_codec::Error::OutOfMemory(nbytes))?;
-        swath_codec::prefer_huge(bytemuck::cast_slice_mut(&mut out));
+        swath_codec::prefer_huge(bytemuck::cast_slice_mut::<T, u8>(&mut out));
         self.read_typed(region, &mut out, true)?;
         Ok(out)
     }

@@ -1,5 +1,6 @@
 //! Batches of equal boxes, as training loops cut them.
 
+use crate::base::try_vec;
 use crate::layout::{Block, Layout, Mapping, PerAxis, Selection, show};
 use crate::{Error, Result};
 
@@ -68,8 +69,10 @@ impl Patches {
             }
             Ok((Selection::region(ranges), corner))
         };
-        let inside =
-            origins.iter().map(AsRef::as_ref).enumerate().map(clip).collect::<Result<_>>()?;
+        let mut inside = try_vec(origins.len())?;
+        for origin in origins.iter().map(AsRef::as_ref).enumerate() {
+            inside.push(clip(origin)?);
+        }
         Ok(Self {
             shape: [origins.len()].into_iter().chain(patch_shape.iter().copied()).collect(),
             inside,

@@ -4,25 +4,21 @@
 /// time can cost more than decoding into it.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "madvise takes a pointer")]
-pub fn prefer_huge(buffer: &mut [u8]) {
+pub fn prefer_huge(buffer: *mut [u8]) {
+    use rustix::mm::{Advice, madvise};
     const HUGE_PAGE: usize = 2 << 20;
-    let skipped = buffer.as_ptr().align_offset(HUGE_PAGE);
+    let skipped = buffer.cast::<u8>().align_offset(HUGE_PAGE);
     let nbytes = buffer.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if nbytes > 0 {
-        // SAFETY: the pages lie inside the buffer, and this advice changes none of their contents.
-        let _ = unsafe {
-            rustix::mm::madvise(
-                buffer[skipped..].as_mut_ptr().cast(),
-                nbytes,
-                rustix::mm::Advice::LinuxHugepage,
-            )
-        };
+        let start = buffer.cast::<u8>().wrapping_add(skipped);
+        // SAFETY: this advice changes no contents, and the kernel checks the addresses.
+        let _ = unsafe { madvise(start.cast(), nbytes, Advice::LinuxHugepage) };
     }
 }
 
 /// Does nothing on this system.
 #[cfg(not(target_os = "linux"))]
-pub fn prefer_huge(_: &mut [u8]) {}
+pub fn prefer_huge(_: *mut [u8]) {}
 
 /// Has the kernel map the pages of a new `buffer` in one call, which costs a fraction of a fault
 /// for each. It does nothing for a small buffer. No byte is read or changed, so other threads may

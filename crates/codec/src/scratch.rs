@@ -44,7 +44,7 @@ impl Scratch {
                     bytemuck::try_zeroed_vec(needed.saturating_add(needed / 8).max(4096))
                         .map_err(|()| Error::OutOfMemory(len))?;
                 if len >= HUGE_NBYTES {
-                    crate::prefer_huge(&mut memory);
+                    crate::prefer_huge(memory.as_mut_slice());
                 }
                 memory
             }

@@ -70,16 +70,15 @@ impl<'a> Plan<'a> {
         grid: &'a Grid,
         mappings: impl IntoIterator<Item = Mapping<'m>>,
     ) -> Result<Self> {
+        let mappings = mappings.into_iter();
         let mut plan = Self {
             grid,
-            mappings: Vec::new(),
+            mappings: crate::base::try_vec(mappings.size_hint().0)?,
             visits: Vec::new(),
             starts: Vec::new(),
             chunks_touched: 0,
         };
-        for mapping in
-            mappings.into_iter().filter(|mapping| !mapping.selection.shape().contains(&0))
-        {
+        for mapping in mappings.filter(|mapping| !mapping.selection.shape().contains(&0)) {
             plan.add(mapping)?;
         }
         if plan.mappings.len() > 1 {

@@ -253,7 +253,7 @@ impl Slabs {
             Some(slab) => slab,
             None => Scratch::new(nbytes)?,
         };
-        prefer_huge(&mut slab);
+        prefer_huge(&mut slab[..]);
         let outcome = work(&mut slab[..nbytes]);
         lock(&self.0).push(slab);
         outcome
