@@ -19,10 +19,13 @@ test: .venv/ready lint
 
 lint: .venv/ready
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path bench/crate/Cargo.toml
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	$(RUN) cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
+	for crate in bench/crate fuzz; do \
+		cargo fmt --check --manifest-path $$crate/Cargo.toml && \
+		cargo clippy --locked --manifest-path $$crate/Cargo.toml \
+			--no-default-features --target-dir target -- --deny warnings || exit; \
+	done
 	$(RUN) ruff format --check
 	$(RUN) ruff check
 	$(RUN) mypy

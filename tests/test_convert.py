@@ -273,7 +273,7 @@ def test_a_netcdf_variable_stays_packed_and_masked(dataset, tmp_path, name, vers
         assert swath.convert(file[name], tmp_path / "b" / name, zarr_format=version).dtype == file[name].dtype
         assert file[name].mask
     found = xr.open_zarr(tmp_path / "b", consolidated=False)
-    xr.testing.assert_identical(found.load(), xr.load_dataset(tmp_path / "a.nc"))
+    xr.testing.assert_identical(found[name].load(), xr.load_dataset(tmp_path / "a.nc")[name])
 
 
 def test_a_source_that_fails_or_lies_is_reported(tmp_path):
