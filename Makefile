@@ -21,10 +21,10 @@ lint: .venv/ready
 	cargo fmt --all --check
 	$(RUN) cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
-	for crate in bench/crate fuzz; do \
+	for crate in bench/crate .fuzz; do \
 		cargo fmt --check --manifest-path $$crate/Cargo.toml && \
 		cargo clippy --locked --manifest-path $$crate/Cargo.toml \
-			--no-default-features --target-dir target -- --deny warnings || exit; \
+			--all-targets --no-default-features --target-dir target -- --deny warnings || exit; \
 	done
 	$(RUN) ruff format --check
 	$(RUN) ruff check

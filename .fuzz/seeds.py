@@ -1,4 +1,4 @@
-"""Fill fuzz/corpus/ with valid inputs for each target. Needs swath and the packages that its tests use."""
+"""Fill .fuzz/corpus/ with valid inputs for each target. Needs swath and the packages that its tests use."""
 
 import hashlib
 import io
