@@ -10,7 +10,7 @@ import pytest
 import swath
 import tensorstore
 import zarr
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from strategies import NUMBERS, OTHERS, grids, shapes, transposes, values
@@ -18,7 +18,9 @@ from strategies import NUMBERS, OTHERS, grids, shapes, transposes, values
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ZARRS = {"codec_pipeline.path": "zarrs.ZarrsCodecPipeline", "codec_pipeline.strict": True}
-needs_recent_zarr = pytest.mark.skipif(zarr.__version__ < "3.2", reason="zarr-python 3.2 added this")
+# Python 3.11 gets zarr-python 3.1, which lacks some features and miswrites a few rare layouts.
+IS_OLD_ZARR = zarr.__version__.startswith("3.1.")
+needs_recent_zarr = pytest.mark.skipif(IS_OLD_ZARR, reason="needs a later zarr-python than 3.1")
 
 
 def codec(name, **configuration):
@@ -109,6 +111,7 @@ def test_every_type_passes_between_swath_and_zarr_python(tmp_path, shape, dtype,
     if not shape:
         options["shards"] = None
     want = values(shape, dtype)
+    assume(not (IS_OLD_ZARR and (want.dtype.str.startswith(">U") or (want.dtype.names and zarr_format == 3))))
     options.update(zarr_format=zarr_format, fill_value=values((), dtype, seed=1)[()], overwrite=True)
 
     theirs = zarr.create_array(tmp_path, shape=shape, dtype=want.dtype, **options)
@@ -117,8 +120,6 @@ def test_every_type_passes_between_swath_and_zarr_python(tmp_path, shape, dtype,
     assert_array_equal(ours[...], want, strict=True)
     assert (ours.chunks, ours.shards, ours.fill_value) == (theirs.chunks, theirs.shards, theirs.fill_value)
 
-    if want.dtype.names and zarr_format == 3 and zarr.__version__ < "3.2":
-        return
     swath.create(tmp_path, data=want, sync=False, **options)
     theirs = zarr.open_array(tmp_path)
     assert_array_equal(theirs[...], want)
@@ -246,7 +247,12 @@ def sharding(chunk_shape, *codecs, **more):
                 )
             },
         ),
-        ("i2", ["zarr"], {"filters": [codec("numcodecs.delta"), codec("transpose", order=[1, 0])]}),
+        pytest.param(
+            "i2",
+            ["zarr"],
+            {"filters": [codec("numcodecs.delta"), codec("transpose", order=[1, 0])]},
+            marks=needs_recent_zarr,
+        ),
         pytest.param(
             "f4",
             ["zarr"],
