@@ -111,7 +111,11 @@ def test_every_type_passes_between_swath_and_zarr_python(tmp_path, shape, dtype,
     if not shape:
         options["shards"] = None
     want = values(shape, dtype)
-    assume(not (IS_OLD_ZARR and (want.dtype.str.startswith(">U") or (want.dtype.names and zarr_format == 3))))
+    assume(
+        not (
+            IS_OLD_ZARR and (want.dtype.str.startswith(">U") or (want.dtype.kind == "V" and zarr_format == 3))
+        )
+    )
     options.update(zarr_format=zarr_format, fill_value=values((), dtype, seed=1)[()], overwrite=True)
 
     theirs = zarr.create_array(tmp_path, shape=shape, dtype=want.dtype, **options)

@@ -4,9 +4,14 @@
 //! helper on the core that woke it. The two then take turns, and the call runs at half speed.
 
 /// The core that this thread is on, if the system says.
+#[cfg_attr(
+    target_os = "linux",
+    expect(unsafe_code, reason = "rustix's own crashes under valgrind")
+)]
 pub fn current() -> usize {
     #[cfg(target_os = "linux")]
-    return rustix::thread::sched_getcpu();
+    // SAFETY: the function has no preconditions. A failure gives a number that is no core's.
+    return unsafe { libc::sched_getcpu() } as usize;
     #[cfg(not(target_os = "linux"))]
     0
 }
