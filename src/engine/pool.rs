@@ -8,7 +8,6 @@
 #![expect(unsafe_code, reason = "helpers borrow a job from its caller's stack")]
 
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -16,10 +15,11 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{iter, ptr};
 
+use super::crew::catch_panic;
 use super::{budget, cores};
 use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
-use crate::{Cancel, Error, ErrorKind, Result, Settings};
+use crate::{Cancel, Error, Result, Settings};
 
 /// The least work, in bytes coded, that pays for another thread.
 const NBYTES_PER_THREAD: usize = 48 << 10;
@@ -134,13 +134,7 @@ impl Job<'_> {
             for i in
                 iter::repeat_with(|| self.next.fetch_add(1, Relaxed)).take_while(|&i| i < self.len)
             {
-                let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-                    cancel::check().and_then(|()| (self.task)(i))
-                }));
-                let bug = |_| {
-                    Err(Error::new(ErrorKind::Internal, "a task panicked; this is a bug in swath"))
-                };
-                if let Err(error) = outcome.unwrap_or_else(bug) {
+                if let Err(error) = catch_panic(|| cancel::check().and_then(|()| (self.task)(i))) {
                     self.fail(i, error);
                 }
             }
@@ -304,6 +298,7 @@ fn linger(ready: impl Fn() -> bool) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
 
     const LARGE: Cost = Cost { work: usize::MAX, memory: 0 };
 

@@ -22,7 +22,7 @@ use crate::layout::{Axis, Index, PerAxis, Selection, checked_product, show};
 use crate::{Error, Result};
 
 /// The most dimensions of an array, which is NumPy's limit.
-const MAX_RANK: usize = 64;
+pub(crate) const MAX_RANK: usize = 64;
 /// The most bytes in one decoded chunk.
 pub(crate) const MAX_CHUNK_NBYTES: usize = 2 << 30;
 /// The most inner chunks in one shard.

@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use crate::layout::{PerAxis, checked_product, show};
 use crate::store::Object;
+use crate::zarr::metadata::MAX_RANK;
 use crate::zarr::{DataType, json};
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_TEXT_NBYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 64;
-const MAX_RANK: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Header {
