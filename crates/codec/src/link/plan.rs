@@ -126,7 +126,7 @@ impl<'a> Survey<'a> {
                 self.width,
                 near.zstd,
             )?;
-            let far_time = 0.1 + zstd_time(&near, len) * size / near.zstd + self.price * size;
+            let far_time = 0.1 + near.zstd_time(len) * size / near.zstd + self.price * size;
             if size < 0.5 * near.zstd && far_time < time {
                 (time, method) = (far_time, Method::Zstd);
             }
@@ -186,12 +186,8 @@ impl<'a> Survey<'a> {
 
     /// The better of the codecs that look for matches, and its time, for streams of `len` bytes.
     fn matched(&self, estimate: &Estimate, len: usize) -> (f32, Method) {
-        let lz4 = 0.15
-            + 0.3 * estimate.literals
-            + 18.0 * estimate.matches
-            + self.price * 1.2 * estimate.lz4;
-        let zstd =
-            zstd_time(estimate, len) + self.price * (1.1 * estimate.zstd + 60.0 / len as f32);
+        let lz4 = estimate.lz4_time() + self.price * 1.2 * estimate.lz4;
+        let zstd = estimate.zstd_time(len) + self.price * (1.1 * estimate.zstd + 60.0 / len as f32);
         quicker((lz4, Method::Lz4), (zstd, Method::Zstd))
     }
 }
@@ -214,8 +210,4 @@ fn filter_time(filter: Filter) -> f32 {
         _ => 8.0 * SHUFFLE_TIME,
     };
     shuffle + DELTA_TIME * filter.delta as f32
-}
-
-fn zstd_time(estimate: &Estimate, len: usize) -> f32 {
-    0.2 + 1.6 * estimate.literals + 40.0 * estimate.matches + 5000.0 / len as f32
 }

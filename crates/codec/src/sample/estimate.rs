@@ -71,6 +71,16 @@ impl Estimate {
             recalled: tally.nrecalled as f32 / len,
         }
     }
+
+    /// The nanoseconds that one core of an AMD EPYC takes to encode and decode with LZ4.
+    pub(crate) fn lz4_time(&self) -> f32 {
+        0.15 + 0.3 * self.literals + 18.0 * self.matches
+    }
+
+    /// The same for libzstd, over frames of `len` bytes.
+    pub(crate) fn zstd_time(&self, len: usize) -> f32 {
+        0.1 + 1.6 * self.literals + 40.0 * self.matches + 5000.0 / len as f32
+    }
 }
 
 #[derive(Default)]

@@ -5,7 +5,6 @@
 
 use super::survey::{Plane, Survey};
 use crate::blosc::header::{Format, MAX_PLANES};
-use crate::sample::Estimate;
 
 /// What a byte less is worth in time: about that of writing it to a fast disk and reading it back.
 const BYTE_PRICE: f32 = 1.0;
@@ -48,7 +47,7 @@ impl Choice {
     /// The cheapest way to code planes that is no larger than the whole chunk under zstd, if it is also cheaper.
     pub(super) fn best(survey: &Survey) -> Option<Self> {
         let len = survey.nitems * survey.planes.len();
-        let whole = Cost { time: 0.3 + zstd_time(&survey.whole, len), size: survey.whole.zstd };
+        let whole = Cost { time: 0.3 + survey.whole.zstd_time(len), size: survey.whole.zstd };
 
         let choices = [Format::Zstd, Format::Lz4]
             .into_iter()
@@ -120,7 +119,7 @@ fn cost(format: Format, method: Method, plane: &Plane, nitems: usize) -> Option<
                     0.05 + matched.literals + 25.0 * matched.matches + 4000.0 / len as f32,
                     matched.zstd - 0.2 * of_matches,
                 ),
-                false => (zstd_time(matched, len), (1.1 * matched.zstd).min(plane.huffman)),
+                false => (matched.zstd_time(len), (1.1 * matched.zstd).min(plane.huffman)),
             };
             Some(Cost { time, size: size + 50.0 / len as f32 })
         }
@@ -132,15 +131,9 @@ fn cost(format: Format, method: Method, plane: &Plane, nitems: usize) -> Option<
         (Format::Lz4, Method::Matches) if constant => {
             Some(Cost { time: 0.15, size: 0.004 + 15.0 * per_block })
         }
-        (Format::Lz4, Method::Matches) => Some(Cost {
-            time: 0.15 + 0.3 * matched.literals + 18.0 * matched.matches,
-            size: 1.3 * matched.lz4 + 15.0 * per_block,
-        }),
+        (Format::Lz4, Method::Matches) => {
+            Some(Cost { time: matched.lz4_time(), size: 1.3 * matched.lz4 + 15.0 * per_block })
+        }
         _ => None,
     }
-}
-
-/// The time per byte that libzstd takes over frames of `len` bytes.
-fn zstd_time(estimate: &Estimate, len: usize) -> f32 {
-    0.1 + 1.6 * estimate.literals + 40.0 * estimate.matches + 5000.0 / len as f32
 }
