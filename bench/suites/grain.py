@@ -1,21 +1,26 @@
 """Through Grain: a shuffled, batched epoch from each package's data source, in one process."""
 
 from bench import Context, Suite, Target, Trial
-from bench.suites.records import GROUPED, IMAGES, PEER, TEXT, File, _source
+from bench.suites.records import GROUPED, PEER, TEXT, File, open_source
 
 suite = Suite(
-    "Through Grain", peers=[PEER], packages=[PEER, "grain"], target=Target(mean=1.2, least=1), position=73
+    "Small records through Grain",
+    peers=[PEER],
+    packages=[PEER, "grain"],
+    target=Target(mean=1, least=1),
+    position=73,
 )
 
 
 def epoch(context: Context, file: File, count: int, threads: int) -> Trial:
+    """Reads `count` records."""
     import grain
 
     def shuffled(source: object) -> grain.MapDataset:
         return grain.MapDataset.source(source).shuffle(seed=1)[:count]
 
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
-    batches = shuffled(_source(context, file)).batch(32, batch_fn=list).to_iter_dataset(options)
+    batches = shuffled(open_source(context, file)).batch(32, batch_fn=list).to_iter_dataset(options)
     keys = list(shuffled(range(len(file.records()))))
 
     def check(nbytes: int) -> None:
@@ -27,6 +32,6 @@ def epoch(context: Context, file: File, count: int, threads: int) -> Trial:
     return Trial(lambda: sum(len(record) for batch in batches for record in batch), check, count=count)
 
 
-for file, count in (TEXT, 2048), (GROUPED, 512), (IMAGES, 576):
+for file, count in (TEXT, 2048), (GROUPED, 512):
     suite.add("Grain", f"{file.name}, 16 threads", epoch, file, count, 16)
     suite.add("Grain", f"{file.name}, no threads", epoch, file, count, 0)

@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import platform
+import sysconfig
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -48,6 +50,15 @@ def short() -> list[bytes]:
 
 
 @functools.cache
+def code() -> list[bytes]:
+    """Real text: the top-level definitions in Python's standard library, from a line to many pages."""
+    root = Path(sysconfig.get_path("stdlib"))
+    sources = sorted([*root.glob("*.py"), *root.glob("*/*.py")])
+    ours = (path for path in sources if path.parent.name not in ("site-packages", "test"))
+    return [part for path in ours for part in path.read_bytes().split(b"\n\n\n")]
+
+
+@functools.cache
 def images() -> list[bytes]:
     """About 110 KB each, and no more compressible than JPEG."""
     rng = np.random.default_rng(0)
@@ -69,7 +80,7 @@ class File:
         writer.close()
 
     def path(self) -> str:
-        name = f"{self.records.__name__}-{self.group_size}.array_record"
+        name = f"{self.records.__name__}-{self.group_size}-{platform.python_version()}.array_record"
         return str(cached(name, lambda path: self.write(_library(PEER), path)))
 
     def keys(self, count: int) -> list[int]:
@@ -90,7 +101,8 @@ def _library(implementation: str, module: str = "module") -> Any:
     return importlib.import_module("swath.array_record" if is_ours else f"{PEER}.python.{PEER}_{module}")
 
 
-def _source(context: Context, file: File) -> Any:
+def open_source(context: Context, file: File) -> Any:
+    """The data source of the implementation that is being timed."""
     return _library(context.implementation, "data_source").ArrayRecordDataSource(file.path())
 
 
@@ -99,12 +111,12 @@ def _reader(context: Context, file: File, options: str = "") -> Any:
 
 
 def read_singly(context: Context, file: File, count: int) -> Trial:
-    source, keys = _source(context, file), file.keys(count)
+    source, keys = open_source(context, file), file.keys(count)
     return file.trial(lambda: [source[key] for key in keys], keys)
 
 
 def read_from_threads(context: Context, file: File, count: int) -> Trial:
-    source, keys, share = _source(context, file), file.keys(count), count // 16
+    source, keys, share = open_source(context, file), file.keys(count), count // 16
     pool = context.cleanup.enter_context(ThreadPoolExecutor(16))
 
     def read_share(start: int) -> list[bytes]:
@@ -114,7 +126,7 @@ def read_from_threads(context: Context, file: File, count: int) -> Trial:
 
 
 def read_batches(context: Context, file: File, count: int, through_source: bool = False) -> Trial:
-    read = _source(context, file).__getitems__ if through_source else _reader(context, file).read
+    read = open_source(context, file).__getitems__ if through_source else _reader(context, file).read
     keys = file.keys(count)
     return file.trial(lambda: [r for at in range(0, count, 256) for r in read(keys[at : at + 256])], keys)
 
@@ -160,9 +172,9 @@ def write(context: Context, file: File) -> Trial:
 
 
 TEXT, SHORT, IMAGES = File("text", text), File("64 bytes", short), File("110 KB", images)
-GROUPED = File("text in groups of 64", text, 64)
+GROUPED, CODE = File("text in groups of 64", text, 64), File("Python's sources", code)
 
-for file, count in (TEXT, 4096), (SHORT, 4096), (IMAGES, 512), (GROUPED, 256):
+for file, count in (TEXT, 4096), (SHORT, 4096), (IMAGES, 512), (GROUPED, 256), (CODE, 4096):
     suite.add("single records", f"one random read, {file.name}", read_singly, file, count)
     suite.add("record batches", f"batches of 256, {file.name}", read_batches, file, count)
     suite.add("records in order", f"read_all, {file.name}", read_all, file)

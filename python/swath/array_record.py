@@ -5,8 +5,6 @@ Changing the import is the whole migration. Paths may also be `Path` objects or 
 
 from __future__ import annotations
 
-import fnmatch
-import glob
 import hashlib
 import os
 import re
@@ -17,6 +15,7 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from swath import _swath
 from swath._location import engine_options
+from swath._patterns import matches
 
 __all__ = [
     "ArrayRecordDataSource",
@@ -33,6 +32,11 @@ __all__ = [
 
 _Path = str | os.PathLike[str]
 _Part = tuple[str, tuple[int, int] | None]
+
+# glibc gives freed memory back to the kernel beyond twice the largest block yet freed, counting blocks under
+# 32 MiB. Until one is, each batch of records lands in new pages, whose faults take longer than the read. So
+# free one now. It is never touched, and an allocator that was tuned by hand takes no notice.
+bytes(31 << 20)
 
 
 class RecordIOError(OSError, RuntimeError):
@@ -259,7 +263,7 @@ def _parts_of(item: object, storage_options: dict[str, str]) -> list[_Part]:
         path = os.fspath(item)
         if ranged := re.fullmatch(r"(.*)\[([0-9]+):([0-9]+)\]", path, re.DOTALL):
             return [_range_of(ranged[1], int(ranged[2]), int(ranged[3]))]
-        return [(match, None) for match in _matches(path, storage_options) or [path]]
+        return [(match, None) for match in matches(path, storage_options) or [path]]
     if isinstance(item, FileInstruction):
         return [_range_of(os.fspath(item.filename), item.skip, item.skip + item.take)]
     raise ValueError(f"expected a path, a FileInstruction or a sequence of them, found {type(item).__name__}")
@@ -269,32 +273,3 @@ def _range_of(path: str, start: int, end: int) -> _Part:
     if not 0 <= start <= end < 2**63:
         raise ValueError(f"{start}:{end} is not a range of records")
     return path, (start, end)
-
-
-def _matches(pattern: str, storage_options: dict[str, str]) -> list[str]:
-    """The files that a pattern stands for. A name that is no pattern, or is a file's own, has none."""
-    wildcard = re.search(r"[*?[]", pattern)
-    if wildcard is None or re.match(r"https?://|\w+://.*\?.*=", pattern, re.IGNORECASE):
-        return []
-    if "://" not in pattern:
-        return (
-            []
-            if os.path.exists(pattern)
-            else sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-        )
-    folder = pattern[: pattern.rindex("/", 0, wildcard.start()) + 1]
-    rest = pattern.removeprefix(folder)
-    names = _swath.record_files_below(folder, storage_options)
-    return (
-        []
-        if rest in names
-        else [folder + name for name in names if _is_match(name.split("/"), rest.split("/"))]
-    )
-
-
-def _is_match(names: list[str], patterns: list[str]) -> bool:
-    if not names or not patterns:
-        return not names and not patterns
-    if patterns[0] == "**":
-        return len(patterns) == 1 or any(_is_match(names[i:], patterns[1:]) for i in range(len(names)))
-    return fnmatch.fnmatchcase(names[0], patterns[0]) and _is_match(names[1:], patterns[1:])

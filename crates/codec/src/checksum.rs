@@ -1,6 +1,4 @@
-//! The checksums of Zarr and the hash of Riegeli.
-
-use highway::{HighwayHash, HighwayHasher, Key};
+//! The checksums of Zarr and the wire.
 
 use crate::{Error, Result, Scratch, deflate};
 
@@ -37,30 +35,36 @@ impl Checksum {
         }
     }
 
-    /// Verifies the checksum at the start or the end of `sealed`, and returns the other bytes.
+    /// Fails unless the checksum of `data` is `stored`.
     ///
     /// # Errors
     /// [`Error::Corrupt`], with the computed and the stored value.
+    pub fn verify(self, data: &[u8], stored: u32) -> Result<()> {
+        match self.of(data) {
+            computed if computed == stored => Ok(()),
+            computed => Err(Error::Corrupt(format!(
+                "{} checksum mismatch: computed {computed:#010x}, stored {stored:#010x}",
+                self.name()
+            ))),
+        }
+    }
+
+    /// Verifies the checksum at the start or the end of `sealed`, and returns the other bytes.
+    ///
+    /// # Errors
+    /// As for [`verify`](Self::verify), and if `sealed` is too short to have one.
     pub fn strip(self, sealed: &[u8], at_start: bool) -> Result<&[u8]> {
-        let name = self.name();
         let parts = match at_start {
             true => sealed.split_first_chunk(),
             false => sealed.split_last_chunk().map(|(data, stored)| (stored, data)),
         };
         let Some((stored, data)) = parts else {
+            let (len, name) = (sealed.len(), self.name());
             return Err(Error::Corrupt(format!(
-                "{} bytes are too few to hold a {name} checksum",
-                sealed.len()
+                "{len} bytes are too few to hold a {name} checksum"
             )));
         };
-        let (computed, stored) = (self.of(data), u32::from_le_bytes(*stored));
-        if computed != stored {
-            let message = format!(
-                "{name} checksum mismatch: computed {computed:#010x}, stored {stored:#010x}"
-            );
-            return Err(Error::Corrupt(message));
-        }
-        Ok(data)
+        self.verify(data, u32::from_le_bytes(*stored)).map(|()| data)
     }
 
     pub(crate) fn seal(self, data: &[u8], at_start: bool, out: &mut Scratch) -> Result<()> {
@@ -81,12 +85,6 @@ impl Checksum {
             Self::JenkinsLookup3 { .. } => "jenkins_lookup3",
         }
     }
-}
-
-/// The 64-bit HighwayHash of `data` with Riegeli's key.
-pub fn highway(data: &[u8]) -> u64 {
-    const HALF: [u64; 2] = [u64::from_le_bytes(*b"Riegeli/"), u64::from_le_bytes(*b"records\n")];
-    HighwayHasher::new(Key([HALF[0], HALF[1], HALF[0], HALF[1]])).hash64(data)
 }
 
 fn fletcher32(data: &[u8]) -> u32 {
@@ -148,15 +146,6 @@ mod tests {
         let text = b"Four score and seven years ago";
         assert_eq!(Checksum::JenkinsLookup3 { initval: 0 }.of(text), 0x1777_0551);
         assert_eq!(Checksum::JenkinsLookup3 { initval: 1 }.of(text), 0xcd62_8161);
-    }
-
-    #[test]
-    fn the_hash_is_that_of_riegeli() {
-        let counting: Vec<u8> = (0..100).collect();
-        assert_eq!(highway(b""), 0x72c3_b1e9_c013_9fe1);
-        assert_eq!(highway(b"abc"), 0x672f_e946_c18d_0ed9);
-        assert_eq!(highway(&counting[..19]), 0x357e_d625_31a8_6044);
-        assert_eq!(highway(&counting), 0xe809_4874_65a4_4f74);
     }
 
     #[test]

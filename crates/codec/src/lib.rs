@@ -8,6 +8,7 @@ mod codec;
 mod cpu;
 mod deflate;
 mod error;
+mod highway;
 pub mod link;
 pub mod lz4;
 mod lzma;
@@ -26,7 +27,8 @@ mod swap;
 mod tests;
 pub mod zstd;
 
-pub use checksum::{Checksum, highway};
+pub use self::highway::highway;
+pub use checksum::Checksum;
 pub use codec::Codec;
 pub use error::{Error, Result};
 pub use lzma::{LzmaFilter, LzmaFormat};
