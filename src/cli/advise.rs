@@ -1,12 +1,12 @@
 //! `swath advise`.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::stores::Stores;
-use super::text::{Table, counted, size};
+use super::text::{Table, array_nbytes, counted, size};
 use super::{Console, Failure, Outcome};
 use crate::base::error::Printable;
 use crate::layout::show;
@@ -38,33 +38,52 @@ pub struct Args {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let location = args.stores.locate(&args.path)?;
     let advice = advise(&Source::open(&location)?, &args.read).map_err(Failure::of_options)?;
-    let (array, command) = (&advice.array, command(&args.path, &location, &advice));
-    let nbytes = array
-        .data_type
-        .size()
-        .map(|size| array.shape.iter().fold(size as f64, |all, &len| all * len as f64));
+    let command = command(&args.path, &location, &advice);
     if args.json {
-        let codecs = advice.trials.iter().map(|it| {
-            json!({ "codec": it.codec, "ratio": it.ratio, "encode_bytes_per_second": it.encode_speed, "decode_bytes_per_second": it.decode_speed })
-        });
-        let reads = advice.reads.iter().map(|it| {
-            json!({ "shape": it.shape, "amplification": it.decoded_now, "advised_amplification": it.decoded_then })
-        });
-        return Ok(console.json(&json!({
-            "path": advice.path,
-            "chunks": array.chunks,
-            "samples": advice.samples,
-            "codecs": Vec::from_iter(codecs),
-            "reads": Vec::from_iter(reads),
-            "advised_chunks": advice.chunks,
-            "advised_codec": advice.codec,
-            "command": command,
-        }))?);
+        return Ok(console.json(&report(&advice, &command))?);
     }
-
+    let array = &advice.array;
     let heading =
         format!("{}: {} {}", location.join(&advice.path), show(&array.shape), array.data_type);
     writeln!(console, "{}\n", Printable(&heading))?;
+    print_trials(&advice, console)?;
+    print_reads(&advice, console)?;
+    Ok(writeln!(console, "To convert:\n  {}", Printable(&command))?)
+}
+
+fn report(advice: &Advice, command: &str) -> Value {
+    let codecs = advice.trials.iter().map(|trial| {
+        json!({
+            "codec": trial.codec,
+            "ratio": trial.ratio,
+            "encode_bytes_per_second": trial.encode_speed,
+            "decode_bytes_per_second": trial.decode_speed,
+        })
+    });
+    let reads = advice.reads.iter().map(|read| {
+        json!({
+            "shape": read.shape,
+            "amplification": read.decoded_now,
+            "advised_amplification": read.decoded_then,
+        })
+    });
+    json!({
+        "path": advice.path,
+        "chunks": advice.array.chunks,
+        "samples": advice.samples,
+        "codecs": Vec::from_iter(codecs),
+        "reads": Vec::from_iter(reads),
+        "advised_chunks": advice.chunks,
+        "advised_codec": advice.codec,
+        "command": command,
+    })
+}
+
+fn print_trials(advice: &Advice, console: &mut Console) -> io::Result<()> {
+    if advice.samples == 0 {
+        return writeln!(console, "No chunk is stored, so no codec was tried.\n");
+    }
+    let nbytes = array_nbytes(&advice.array.shape, &advice.array.data_type);
     let mut table = Table::with_header(&["codec", "size", "ratio", "encode", "decode"], 1);
     for trial in &advice.trials {
         let speed =
@@ -79,30 +98,23 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
             speed(trial.decode_speed),
         ]);
     }
-    match advice.samples {
-        0 => writeln!(console, "No chunk is stored, so no codec was tried.\n")?,
-        count => {
-            writeln!(console, "From {}, on one core:\n{table}", counted(count as u64, "sample"))?
-        }
-    }
+    writeln!(console, "From {}, on one core:\n{table}", counted(advice.samples as u64, "sample"))
+}
+
+fn print_reads(advice: &Advice, console: &mut Console) -> io::Result<()> {
     for read in &advice.reads {
         let mut table = Table::default();
         let mut row = |when: &str, chunks: &[u64], times: f64| {
             table.row([when.into(), format!("chunks {}", show(chunks)), format!("{times:.1}x")]);
         };
-        array
-            .chunks
-            .iter()
-            .zip(read.decoded_now)
-            .for_each(|(chunks, times)| row("now", chunks, times));
+        if let (Some(chunks), Some(times)) = (&advice.array.chunks, read.decoded_now) {
+            row("now", chunks, times);
+        }
         row("advised", &advice.chunks, read.decoded_then);
-        writeln!(
-            console,
-            "A read of {} decodes this much of what it needs:\n{table}",
-            show(&read.shape)
-        )?;
+        let shape = show(&read.shape);
+        writeln!(console, "A read of {shape} decodes this much of what it needs:\n{table}")?;
     }
-    Ok(writeln!(console, "To convert:\n  {}", Printable(&command))?)
+    Ok(())
 }
 
 /// The command that follows the advice. It names the source without any credential.

@@ -3,18 +3,18 @@
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
 use super::Outcome;
-use super::console::{Console, printable_json};
+use super::console::Console;
 use super::stores::Stores;
+use super::text::parse_index;
 use crate::base::error::Printable;
 use crate::record::{Part, Reader, ReaderOptions, Records};
-use crate::{Error, Result};
+use crate::{Error, Index, Result, Selection};
 
 /// Print records, each followed by a newline
 #[derive(clap::Args)]
@@ -26,9 +26,10 @@ pub struct Args {
     /// Record files, whose records are numbered as one list
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Numbers and START:END ranges, as in Python: from 0, or from the end if negative [default: all]
+    /// Numbers and START:END ranges, as in Python: from 0, or from the end if negative
     #[arg(short, long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
-    records: Vec<Choice>,
+    #[arg(default_value = ":", value_parser = parse_choice)]
+    records: Vec<Index>,
     /// Print the records' bytes and nothing else. On a terminal, control characters are still escaped
     #[arg(long, conflicts_with = "json")]
     raw: bool,
@@ -43,72 +44,50 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let parts = args.files.iter().map(|path| args.stores.locate(path).map(Part::from));
     let reader =
         Reader::open_parts(&parts.collect::<Outcome<Vec<_>>>()?, ReaderOptions::default())?;
-    let choices =
-        if args.records.is_empty() { &[Choice::Range(None, None)] } else { &args.records[..] };
-    let ranges =
-        choices.iter().map(|choice| choice.among(reader.len())).collect::<Result<Vec<_>>>()?;
+    let ranges = args.records.iter().map(|choice| among(choice, reader.len()));
     let is_terminal = io::stdout().is_terminal();
-    for range in ranges {
+    for range in ranges.collect::<Result<Vec<_>>>()? {
         for (index, record) in range.clone().zip(Records::new(reader.clone(), range)) {
             let record = record?;
             if args.json {
-                let line = match std::str::from_utf8(&record) {
-                    Ok(text) => json!({"index": index, "text": text}),
-                    Err(_) => json!({"index": index, "base64": BASE64_STANDARD.encode(&record)}),
-                };
-                write!(console, "{}", printable_json(&line.to_string()))?;
+                write_json(index, &record, console)?;
             } else if is_terminal {
-                for chunk in record.utf8_chunks() {
-                    write!(
-                        console,
-                        "{}{}",
-                        Printable(chunk.valid()),
-                        chunk.invalid().escape_ascii()
-                    )?;
-                }
+                write_escaped(&record, console)?;
             } else {
                 console.write_all(&record)?;
             }
             if !args.raw {
-                writeln!(console)?;
+                console.write_all(b"\n")?;
             }
         }
     }
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-enum Choice {
-    One(i64),
-    Range(Option<i64>, Option<i64>),
+fn write_json(index: u64, record: &[u8], console: &mut Console) -> io::Result<()> {
+    let line = match std::str::from_utf8(record) {
+        Ok(text) => json!({"index": index, "text": text}),
+        Err(_) => json!({"index": index, "base64": BASE64_STANDARD.encode(record)}),
+    };
+    console.write_json(&line.to_string())
 }
 
-impl FromStr for Choice {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let number = |text: &str| text.trim().parse().map_err(|_| "expected a number or START:END");
-        let bound = |text: &str| (!text.trim().is_empty()).then(|| number(text)).transpose();
-        Ok(match text.split_once(':') {
-            Some((start, end)) => Self::Range(bound(start)?, bound(end)?),
-            None => Self::One(number(text)?),
-        })
-    }
+fn write_escaped(record: &[u8], console: &mut Console) -> io::Result<()> {
+    record.utf8_chunks().try_for_each(|chunk| {
+        write!(console, "{}{}", Printable(chunk.valid()), chunk.invalid().escape_ascii())
+    })
 }
 
-impl Choice {
-    /// A range is cut to the records that there are, but a single number must be one of them.
-    fn among(self, len: u64) -> Result<Range<u64>> {
-        let place =
-            |index: i64| if index < 0 { len.checked_add_signed(index) } else { Some(index as u64) };
-        let clamped = |index| place(index).unwrap_or(0).min(len);
-        match self {
-            Self::Range(start, end) => Ok(start.map_or(0, clamped)..end.map_or(len, clamped)),
-            Self::One(index) => {
-                place(index).filter(|&at| at < len).map(|at| at..at + 1).ok_or_else(|| {
-                    Error::index(format!("record {index} is out of range: there are {len}"))
-                })
-            }
-        }
-    }
+fn parse_choice(text: &str) -> Result<Index, &'static str> {
+    let has_no_step = |index: &Index| matches!(index, Index::At(_) | Index::Slice { step: 1, .. });
+    parse_index(text).filter(has_no_step).ok_or("expected a number or START:END")
+}
+
+/// A range is cut to the records that there are, but a single number must be one of them.
+fn among(choice: &Index, len: u64) -> Result<Range<u64>> {
+    let selection = Selection::new(&[len], [choice.clone()]).map_err(|error| match choice {
+        Index::At(at) => Error::index(format!("record {at} is out of range: there are {len}")),
+        _ => error,
+    })?;
+    Ok(selection.as_box().map_or(0..0, |ranges| ranges[0].clone()))
 }

@@ -19,7 +19,17 @@ impl Console {
 
     /// Prints a report as JSON.
     pub fn json(&mut self, report: &Value) -> io::Result<()> {
-        writeln!(self, "{}", printable_json(&format!("{report:#}")))
+        self.write_json(&format!("{report:#}\n"))
+    }
+
+    /// Escapes the control characters that JSON allows as they are, and that a terminal may obey.
+    pub fn write_json(&mut self, json: &str) -> io::Result<()> {
+        let mut start = 0;
+        for (at, c) in json.char_indices().filter(|(_, c)| ('\u{7f}'..='\u{9f}').contains(c)) {
+            write!(self, "{}\\u{:04x}", &json[start..at], u32::from(c))?;
+            start = at + c.len_utf8();
+        }
+        self.write_all(&json.as_bytes()[start..])
     }
 
     /// Whether the reader of a pipe has left, as `head` does. That is no failure.
@@ -42,17 +52,6 @@ impl Write for Console {
         let flushed = self.out.flush();
         self.watch(flushed)
     }
-}
-
-/// Escapes the control characters that JSON allows as they are, and that a terminal may obey.
-pub fn printable_json(json: &str) -> String {
-    json.chars().fold(String::with_capacity(json.len()), |mut escaped, c| {
-        match c {
-            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", c as u32),
-            _ => escaped.push(c),
-        }
-        escaped
-    })
 }
 
 /// Prints a line on standard error, and unlike `eprintln!` does not panic if that is closed.

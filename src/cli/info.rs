@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::stores::Stores;
-use super::text::{Table, counted, size};
+use super::stores::{Stores, is_record_file};
+use super::text::{Table, array_nbytes, counted, size};
 use super::{Console, Failure, Outcome};
 use crate::base::error::Printable;
 use crate::engine::{Cost, pool};
@@ -78,14 +78,6 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     if is_sound { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// A remote folder is not an object, and a store may refuse to say so.
-pub fn is_record_file(location: &Location) -> Result<bool> {
-    record::is_record_file(location).or_else(|error| match error.kind() {
-        crate::ErrorKind::Io if location.is_remote() && error.os_code().is_some() => Ok(false),
-        _ => Err(error),
-    })
-}
-
 fn open(root: &Location, lists: bool) -> Result<Vec<Node>> {
     let members = Hierarchy::open(root)?.members;
     let arrays = pool::map(members.len(), Cost { work: members.len() << 20, memory: 0 }, |i| {
@@ -99,9 +91,7 @@ fn open(root: &Location, lists: bool) -> Result<Vec<Node>> {
             listing = Listing { objects: listing.objects + 1, nbytes: listing.nbytes + len }
         };
         let is_listed = lists && each_object(&root.join(&members[i].path), &metadata, &mut count)?;
-        let times =
-            |size: usize| metadata.shape().iter().fold(size as f64, |all, &len| all * len as f64);
-        let nbytes = metadata.data_type().size().map(times);
+        let nbytes = array_nbytes(metadata.shape(), metadata.data_type());
         Ok(Some(Ok(Stored { metadata, nbytes, listing: is_listed.then_some(listing) })))
     })?;
     let mut nodes = Vec::from_iter(
@@ -234,7 +224,13 @@ fn npy_file(location: &Location) -> Result<(Value, String, Table)> {
     table.row(["type".into(), data_type.clone()]);
     table.row(["order".into(), order.into()]);
     table.row(["size".into(), size(nbytes)]);
-    let report = json!({ "kind": "npy", "shape": header.shape, "dtype": data_type, "order": order, "nbytes": nbytes });
+    let report = json!({
+        "kind": "npy",
+        "shape": header.shape,
+        "dtype": data_type,
+        "order": order,
+        "nbytes": nbytes,
+    });
     Ok((report, "NumPy file".into(), table))
 }
 

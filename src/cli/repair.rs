@@ -53,7 +53,10 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     }
 
     if args.json {
-        let describe = |Loss { bytes, first, count }: &Loss| json!({"first": first, "records": count, "bytes": [bytes.start, bytes.end]});
+        let describe = |Loss { bytes, first, count }: &Loss| {
+            let bytes = [bytes.start, bytes.end];
+            json!({"first": first, "records": count, "bytes": bytes})
+        };
         let lost: Vec<_> = repaired.losses.iter().map(describe).collect();
         let report =
             json!({"source": source, "path": fixed, "records": repaired.records, "lost": lost});

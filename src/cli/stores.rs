@@ -1,10 +1,10 @@
-//! From a path or URL on the command line to a location.
+//! From a path or URL on the command line to a location, and what is there.
 
 use std::path::Path;
 
 use super::{Failure, Outcome};
-use crate::Error;
 use crate::store::{Location, StorageOptions};
+use crate::{Error, ErrorKind, Result, record};
 
 /// The options that every command with a path takes.
 #[derive(clap::Args)]
@@ -27,6 +27,14 @@ impl Stores {
         options.extend(parse(own)?);
         Location::parse(path, &options).map_err(Failure::Usage)
     }
+}
+
+/// A remote folder is not an object, and a store may refuse to say so.
+pub fn is_record_file(location: &Location) -> Result<bool> {
+    record::is_record_file(location).or_else(|error| match error.kind() {
+        ErrorKind::Io if location.is_remote() && error.os_code().is_some() => Ok(false),
+        _ => Err(error),
+    })
 }
 
 /// This is not left to clap, whose errors would repeat a secret.

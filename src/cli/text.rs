@@ -1,15 +1,35 @@
-//! Numbers and tables as people read them.
+//! Numbers, slices and tables as people write and read them.
 
 use std::fmt;
 
 use indicatif::HumanCount;
 
+use crate::Index;
 use crate::base::error::Printable;
 pub(super) use crate::base::settings::show_size as size;
+use crate::zarr::DataType;
 
 /// `1 record`, `12,000 records`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// The size of an array before compression, if its elements have a fixed size. No `u64` may hold it.
+pub fn array_nbytes(shape: &[u64], data_type: &DataType) -> Option<f64> {
+    Some(shape.iter().fold(data_type.size()? as f64, |all, &len| all * len as f64))
+}
+
+/// A position, or a slice as in Python.
+pub fn parse_index(text: &str) -> Option<Index> {
+    let part = |part: &str| {
+        if part.trim().is_empty() { Some(None) } else { part.trim().parse().ok().map(Some) }
+    };
+    match text.split(':').map(part).collect::<Option<Vec<_>>>()?[..] {
+        [at] => at.map(Index::At),
+        [start, stop] => Some(Index::Slice { start, stop, step: 1 }),
+        [start, stop, step] => Some(Index::Slice { start, stop, step: step.unwrap_or(1) }),
+        _ => None,
+    }
 }
 
 /// Indented rows in aligned columns. Any control character in a cell is escaped.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::console::ByteProgress;
-use super::stores::Stores;
+use super::stores::{Stores, is_record_file};
 use super::text::{counted, size};
 use super::{Console, Failure, Outcome};
 use crate::base::error::Printable;
@@ -40,11 +40,8 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut printed = Ok(());
     for path in &args.paths {
         let location = args.stores.locate(path)?;
-        let found = if super::info::is_record_file(&location)? {
-            records(&location)
-        } else {
-            arrays(&location)
-        }?;
+        let found =
+            if is_record_file(&location)? { records(&location) } else { arrays(&location) }?;
         is_sound &= found.faults.is_empty();
         if !args.json {
             // The verdict stands even if nobody reads the rest.
@@ -76,7 +73,12 @@ fn arrays(location: &Location) -> Result<Findings> {
         );
     }
     let faults = found.faults.iter().map(|fault| {
-        json!({ "array": fault.array, "key": fault.key, "chunk": fault.chunk, "error": fault.error.to_string() })
+        json!({
+            "array": fault.array,
+            "key": fault.key,
+            "chunk": fault.chunk,
+            "error": fault.error.to_string(),
+        })
     });
     let report = json!({
         "path": location.to_string(),

@@ -9,10 +9,12 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use swath_codec::{Scratch, highway};
 
+use super::block::{self, BLOCK};
 use super::stream::{Packed, pack};
-use super::{Compression, MAX_CHUNK_NBYTES, block, transposed, varint};
+use super::{Compression, MAX_CHUNK_NBYTES, WriterOptions, transposed, varint};
 use crate::base::try_vec;
 use crate::store::Fetched;
 use crate::{Error, Result};
@@ -175,7 +177,6 @@ impl<'a> Chunk<'a> {
         }
         let (lengths, values) = self.streams()?;
         self.each_end(lengths, |_| {})?;
-        swath_codec::prefault(out);
         values.unpack_into(out, values.len)
     }
 
@@ -226,14 +227,16 @@ impl Group<'_> {
 }
 
 /// Appends a simple chunk, with no block headers, of the records that are joined in `values`.
-/// `lengths` has a varint for each.
 pub fn encode(
-    (records, lengths, values): (u64, &[u8], &[u8]),
-    (compression, window_log): (Compression, Option<u8>),
+    lengths: &[u32],
+    values: &[u8],
+    options: &WriterOptions,
     out: &mut Scratch,
 ) -> Result<Header> {
+    let mut varints = SmallVec::<[u8; 256]>::new();
+    lengths.iter().for_each(|&len| varints.extend_from_slice(&varint::encode(len.into())));
     let start = out.len();
-    out.grow(HEADER + 2)?[HEADER] = match compression {
+    out.grow(HEADER + 2)?[HEADER] = match options.compression {
         Compression::None => 0,
         Compression::Zstd(_) => b'z',
         Compression::Brotli(_) => b'b',
@@ -241,15 +244,25 @@ pub fn encode(
     };
     // One byte was left for the stream's size, which is enough for all but large groups.
     let stream = out.len();
-    pack(lengths, compression, window_log, out)?;
+    pack(&varints, options, out)?;
     let (end, size) = (out.len(), varint::encode((out.len() - stream) as u64));
     if size.len() > 1 {
         out.grow(size.len() - 1)?;
         out.copy_within(stream..end, stream + size.len() - 1);
     }
     out[stream - 1..][..size.len()].copy_from_slice(&size);
-    pack(values, compression, window_log, out)?;
-    Ok(Header::seal(&mut out[start..], SIMPLE, records, values.len() as u64))
+    pack(values, options, out)?;
+    Ok(Header::seal(&mut out[start..], SIMPLE, lengths.len() as u64, values.len() as u64))
+}
+
+/// How many data bytes make a padding chunk at `position` end on a block boundary.
+pub fn padding_nbytes(position: u64) -> Option<usize> {
+    let header = HEADER as u64;
+    match position.next_multiple_of(BLOCK) - position {
+        0 => None,
+        gap if gap >= header => Some((gap - header) as usize),
+        gap => Some((gap + BLOCK - block::HEADER - header) as usize),
+    }
 }
 
 /// The records of one simple or transposed chunk, given as its header and data with no block
@@ -275,7 +288,8 @@ mod tests {
 
     fn encoded(compression: Compression) -> Scratch {
         let mut chunk = Scratch::default();
-        encode((2, &[3, 2], b"abcde"), (compression, None), &mut chunk).unwrap();
+        let options = WriterOptions { compression, ..WriterOptions::default() };
+        encode(&[3, 2], b"abcde", &options, &mut chunk).unwrap();
         chunk
     }
 

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use super::ReaderOptions;
 use super::block::BLOCK;
-use super::footer::{self, Footer, Table};
+use super::footer::{self, Footer};
+use super::table::Table;
 use crate::base::lock;
 use crate::base::process::PerProcess;
 use crate::engine::{self, Cost, Index, IndexCache, Indexed, Piece, Reading, Request, Stored};
@@ -211,30 +212,4 @@ impl Reading for Opening<'_> {
     fn decode(&self, _: usize, _: &Opened, (): &(), _: Stored<'_>) -> Result<()> {
         Ok(())
     }
-}
-
-/// The relative names of the files at any depth below `folder`, sorted. Hidden ones are left out,
-/// as is all that a hidden folder holds.
-///
-/// # Errors
-/// Those of the store. A missing folder has no files.
-pub fn files_below(folder: &Location) -> Result<Vec<String>> {
-    Ok(sizes_below(folder)?.into_iter().map(|(name, _)| name).collect())
-}
-
-/// [`files_below`], each with its size.
-pub fn sizes_below(folder: &Location) -> Result<Vec<(String, u64)>> {
-    let mut files = Vec::new();
-    folder.walk(&mut |name, len| {
-        if !is_hidden(name) {
-            files.push((name.to_owned(), len));
-        }
-        Ok(())
-    })?;
-    files.sort_unstable();
-    Ok(files)
-}
-
-pub fn is_hidden(path: &str) -> bool {
-    path.split('/').any(|part| part.starts_with('.') && !matches!(part, "." | ".."))
 }

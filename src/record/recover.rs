@@ -12,8 +12,9 @@ use swath_codec::Scratch;
 
 use super::block::{self, BLOCK};
 use super::chunk::{self, Chunk, Header};
-use super::footer::{self, Footer, Table};
+use super::footer::{self, Footer};
 use super::inspect::unless_corrupt;
+use super::table::Table;
 use super::{Writer, WriterOptions, files};
 use crate::base::error::At;
 use crate::base::{cancel, try_vec};

@@ -5,7 +5,7 @@
 
 use swath_codec::{Codec, Scratch, zstd};
 
-use super::{Compression, MAX_CHUNK_NBYTES, varint};
+use super::{Compression, MAX_CHUNK_NBYTES, WriterOptions, varint};
 use crate::store::Fetched;
 use crate::{Error, Result};
 
@@ -72,12 +72,8 @@ impl<'a> Packed<'a> {
 }
 
 /// Appends `plain` as a stream.
-pub fn pack(
-    plain: &[u8],
-    compression: Compression,
-    window_log: Option<u8>,
-    out: &mut Scratch,
-) -> Result<()> {
+pub fn pack(plain: &[u8], options: &WriterOptions, out: &mut Scratch) -> Result<()> {
+    let WriterOptions { compression, window_log, .. } = *options;
     let Some(codec) = codec(compression, window_log) else { return Ok(out.append(plain)?) };
     out.append(&varint::encode(plain.len() as u64))?;
     if matches!(compression, Compression::Zstd(_)) && plain.len() <= NEVER_COMPRESSED_NBYTES {

@@ -6,7 +6,7 @@ use swath_codec::Scratch;
 
 use super::chunk::{self, Header};
 use super::footer::{self, FooterBuilder};
-use super::{MAX_CHUNK_NBYTES, WriterOptions, block, varint};
+use super::{MAX_CHUNK_NBYTES, WriterOptions, block};
 use crate::base::error::At;
 use crate::engine::{Conveyor, Parcel};
 use crate::store::{Batch, Location, Staged};
@@ -218,15 +218,11 @@ impl Parcel for Groups {
     type Sink = Output;
 
     fn encode(&mut self) -> Result<()> {
-        let compression = (self.options.compression, self.options.window_log);
-        let (mut rest, mut varints) = (&self.values[..], Vec::new());
+        let mut rest = &self.values[..];
         for lengths in self.lengths.chunks(self.options.group_size as usize) {
-            varints.clear();
-            lengths.iter().for_each(|&len| varints.extend_from_slice(&varint::encode(len.into())));
             let values;
             (values, rest) = rest.split_at(lengths.iter().map(|&len| len as usize).sum());
-            let records = (lengths.len() as u64, &varints[..], values);
-            self.headers.push(chunk::encode(records, compression, &mut self.encoded)?);
+            self.headers.push(chunk::encode(lengths, values, &self.options, &mut self.encoded)?);
         }
         self.lengths.clear();
         self.values.truncate(0);
@@ -277,7 +273,7 @@ impl Output {
     }
 
     fn pad(&mut self) -> Result<()> {
-        footer::padding_nbytes(self.position())
+        chunk::padding_nbytes(self.position())
             .map_or(Ok(()), |nbytes| self.put_blank(chunk::PADDING, nbytes))
     }
 
@@ -318,10 +314,8 @@ mod tests {
             for &size in sizes {
                 let (first, mut bytes) = (records.len() as u8, Scratch::default());
                 let values: Vec<u8> = (first..first + size).collect();
-                let group = (size.into(), &vec![1; size.into()][..], &values[..]);
-                let header =
-                    chunk::encode(group, (crate::record::Compression::ZSTD, None), &mut bytes)
-                        .unwrap();
+                let (lengths, options) = (vec![1; size.into()], WriterOptions::default());
+                let header = chunk::encode(&lengths, &values, &options, &mut bytes).unwrap();
                 output.footer.add(output.position(), &header).unwrap();
                 output.put(&header, &bytes).unwrap();
                 records.extend(values.iter().map(|&value| vec![value]));

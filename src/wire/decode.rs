@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use swath_codec::{Checksum, link};
 
-use super::header::{Entry, Header};
+use super::header::{CHECKSUM_SPEEDUP, Entry, Header};
 use crate::base::lock;
 use crate::engine::{Cost, pool};
 use crate::{Error, Result};
@@ -68,7 +68,7 @@ impl<'a> Received<'a> {
     /// [`Corrupt`](crate::ErrorKind::Corrupt) if it was altered.
     pub fn in_place(&self) -> Result<Option<&'a [u8]>> {
         if self.is_raw() {
-            let cost = Cost { work: self.nbytes / 8, memory: 0 };
+            let cost = Cost { work: self.nbytes / CHECKSUM_SPEEDUP, memory: 0 };
             self.each(cost, |_, segment| segment.verify())?;
         }
         Ok(self.whole)
@@ -113,12 +113,6 @@ impl<'a> Received<'a> {
 
 impl Segment<'_> {
     fn verify(&self) -> Result<()> {
-        let (computed, stated) = (Checksum::Crc32c.of(self.stored), self.checksum);
-        if computed != stated {
-            return Err(Error::corrupt(format!(
-                "crc32c checksum mismatch: computed {computed:#010x}, sent {stated:#010x}"
-            )));
-        }
-        Ok(())
+        Ok(Checksum::Crc32c.verify(self.stored, self.checksum)?)
     }
 }

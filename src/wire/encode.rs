@@ -5,7 +5,7 @@ use std::ops::Range;
 use swath_codec::Scratch;
 use swath_codec::link::{self, Plan};
 
-use super::header::{self, Entry, Sizes};
+use super::header::{self, CHECKSUM_SPEEDUP, Entry, Sizes};
 use crate::engine::{Cost, in_order, pool};
 use crate::{Error, Result};
 
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 const NSEGMENTS: usize = 8;
 const MIN_SEGMENT_LEN: usize = 256 << 10;
 const MAX_SEGMENT_LEN: usize = 2 << 20;
+/// What choosing a segment's plan costs, as bytes of work.
+const SURVEY_WORK: usize = 12 << 10;
 
 /// The cores that are taken to share several segments. The real number must not change the output.
 const ASSUMED_CORES: f64 = 2.0;
@@ -95,8 +97,8 @@ pub fn encode_into(
         let coded = plan.map_or(Ok(None), |plan| link::encode(segments[index], plan))?;
         Ok((segments[index].len(), Entry::of(coded.as_deref().unwrap_or(segments[index])), coded))
     };
-    let cost =
-        Cost { work: if plans.is_empty() { nbytes / 8 } else { nbytes }, memory: 3 * segment_len };
+    let work = if plans.is_empty() { nbytes / CHECKSUM_SPEEDUP } else { nbytes };
+    let cost = Cost { work, memory: 3 * segment_len };
     in_order(segments.len(), cost, produce, |(len, entry, coded)| {
         output.push(len, entry, coded);
         Ok(())
@@ -112,7 +114,7 @@ fn plan(segments: &[&[u8]], itemsize: usize, link_speed: f64) -> Result<Vec<Opti
     let cores = ASSUMED_CORES.min(segments.len() as f64);
     // Past a microsecond a byte only size counts, and sums of prices must stay finite.
     let price = (cores * 8e9 / link_speed).min(1e3) as f32;
-    let cost = Cost { work: segments.len() * MIN_SEGMENT_LEN / 8, memory: MIN_SEGMENT_LEN };
+    let cost = Cost { work: segments.len() * SURVEY_WORK, memory: MIN_SEGMENT_LEN };
     let plans = pool::map(segments.len(), cost, |index| {
         Ok(Plan::choose(segments[index], itemsize, price)?)
     })?;

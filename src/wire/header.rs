@@ -7,6 +7,9 @@ use crate::{Error, Result};
 /// The version of the format that this release writes.
 pub const VERSION: u8 = 1;
 
+/// How many times as fast as coding a checksum is, for sharing out work.
+pub(super) const CHECKSUM_SPEEDUP: usize = 32;
+
 const FIXED_LEN: usize = 21;
 const ENTRY_LEN: usize = 8;
 

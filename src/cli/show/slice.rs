@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::base::try_vec;
+use crate::cli::text::parse_index;
 use crate::layout::show;
 use crate::zarr::convert::xarray::mask_of;
 use crate::zarr::metadata::fill::to_float;
@@ -36,9 +37,13 @@ impl Slice {
             return Err(Error::invalid(format!("elements of type {data_type} cannot be drawn")));
         }
         let given = parse(text, metadata)?;
-        Selection::new(shape, given.iter().map(|term| term.clone().unwrap_or((..).into())))?;
-        let resolve = |(term, &len): (&Option<Index>, &u64)| Term::new(term.as_ref(), len as i64);
-        let mut terms = Vec::from_iter(given.iter().zip(shape).map(resolve));
+        let whole = || (..).into();
+        let selection =
+            Selection::new(shape, given.iter().map(|it| it.clone().unwrap_or_else(whole)))?;
+        let mut terms = Vec::from_iter(selection.runs().map(|(start, step, len)| match len {
+            Some(len) => Term::Run { start: start as i64, count: len as i64, step },
+            None => Term::At(start as i64),
+        }));
 
         let mut runs =
             Vec::from_iter((0..terms.len()).filter(|&axis| terms[axis].count().is_some()));
@@ -89,23 +94,6 @@ impl Slice {
 }
 
 impl Term {
-    /// `index` has been checked against `len`.
-    fn new(index: Option<&Index>, len: i64) -> Self {
-        let from_start = |at: i64| if at < 0 { at + len } else { at };
-        let (start, stop, step) = match index {
-            Some(&Index::At(at)) => return Self::At(from_start(at)),
-            Some(&Index::Slice { start, stop, step }) => (start, stop, step),
-            _ => (None, None, 1),
-        };
-        let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
-        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
-        let clip = |at: Option<i64>, end| at.map_or(end, |at| from_start(at).clamp(low, high));
-        let (start, stop) = (clip(start, first), clip(stop, last));
-        let count =
-            ((stop - start) * step.signum()).max(0).cast_unsigned().div_ceil(step.unsigned_abs());
-        Self::Run { start, count: count as i64, step }
-    }
-
     fn count(&self) -> Option<i64> {
         match *self {
             Self::At(_) => None,
@@ -162,22 +150,10 @@ fn parse(text: &str, metadata: &Metadata) -> Result<Vec<Option<Index>>> {
             || Error::index(format!("too many indices for shape {}", show(metadata.shape())));
         let malformed =
             || Error::invalid(format!("{item:?} is neither a position nor a slice like 0:10"));
-        *terms.get_mut(axis).ok_or_else(too_many)? = Some(index(item).ok_or_else(malformed)?);
+        *terms.get_mut(axis).ok_or_else(too_many)? = Some(parse_index(item).ok_or_else(malformed)?);
         next = axis + 1;
     }
     Ok(terms)
-}
-
-fn index(text: &str) -> Option<Index> {
-    let part = |part: &str| {
-        if part.trim().is_empty() { Some(None) } else { part.trim().parse().ok().map(Some) }
-    };
-    match text.split(':').map(part).collect::<Option<Vec<_>>>()?[..] {
-        [at] => at.map(Index::At),
-        [start, stop] => Some(Index::Slice { start, stop, step: 1 }),
-        [start, stop, step] => Some(Index::Slice { start, stop, step: step.unwrap_or(1) }),
-        _ => None,
-    }
 }
 
 /// An element as a height: a complex number's is its magnitude.

@@ -93,6 +93,15 @@ impl Selection {
         Self { field: Some(bytes), ..self }
     }
 
+    /// The first position, the step and the length of each slice, and of each integer with no length.
+    #[cfg(feature = "cli")]
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (u64, i64, Option<usize>)> {
+        self.factors.iter().filter_map(|factor| match factor {
+            Factor::Run { run, dim } => Some((run.start, run.step, dim.map(|_| run.len))),
+            _ => None,
+        })
+    }
+
     /// The range of each axis, if that is all there is to the selection.
     pub(crate) fn as_box(&self) -> Option<PerAxis<Range<u64>>> {
         let range = |(axis, factor): (usize, &Factor)| match factor {

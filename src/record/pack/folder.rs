@@ -8,8 +8,8 @@ use super::Visit;
 use super::input::identity;
 use crate::base::{lock, try_vec};
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored};
-use crate::record::MAX_CHUNK_NBYTES;
 use crate::record::files::{self, OPENING_WORK};
+use crate::record::{MAX_CHUNK_NBYTES, listing};
 use crate::store::{Location, Object, Prefetch};
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ impl Folder {
                 && places.contains(&identity(file))
         };
         let listed =
-            files::sizes_below(folder)?.into_iter().map(|(name, len)| (folder.join(&name), len));
+            listing::sizes_below(folder)?.into_iter().map(|(name, len)| (folder.join(&name), len));
         let files: Vec<_> = listed.filter(|(file, _)| !is_target(file)).collect();
         if files.is_empty() && folder.as_path().is_none() {
             return Err(files::missing().at(folder));

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use super::Visit;
-use crate::record::files::is_hidden;
+use crate::record::listing::is_hidden;
 use crate::record::{MAX_CHUNK_NBYTES, TfRecords};
 use crate::{Error, Result};
 

@@ -2,11 +2,13 @@
 //!
 //! They count through slices, because iterator adapters are only inlined in builds with LTO.
 
-#![expect(unsafe_code, reason = "unaligned items, run-time AVX2, and a float cast that vectorizes")]
+#![expect(unsafe_code, reason = "unaligned items, and a float cast that vectorizes")]
 
 use std::slice;
 
 use bytemuck::Pod;
+
+use crate::cpu::vectorized;
 
 /// Stores `f` of each item of `from` in `to`, until either ends.
 #[inline]
@@ -88,21 +90,6 @@ fn items<T: Pod>(bytes: &[u8]) -> &[Unaligned<T>] {
 fn slots<T: Pod>(bytes: &mut [u8]) -> &mut [Unaligned<T>] {
     // SAFETY: as in `items`; and a `T` has no padding, so writing one leaves initialized bytes.
     unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), bytes.len() / size_of::<T>()) }
-}
-
-/// Runs `work`, compiled for AVX2 where the processor has it.
-#[inline]
-fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { with_avx2(work) };
-    }
-    work()
 }
 
 /// Runs `$body` with `$T` as the unsigned integer of `$width` bytes.

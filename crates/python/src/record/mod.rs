@@ -7,6 +7,7 @@ mod fetch;
 mod reader;
 mod writer;
 
+use std::mem;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -91,8 +92,40 @@ fn as_runtime_error(py: Python<'_>, error: PyErr) -> PyErr {
     convert().map_or_else(|failure| failure, PyErr::from_value)
 }
 
-fn closed(what: &str) -> PyErr {
-    PyRuntimeError::new_err(format!("the {what} is closed"))
+/// What has become of a reader's or a writer's file.
+enum State<T> {
+    Open(T),
+    /// As in `array_record`, a failure to open is raised by the methods, not by the constructor.
+    Failed(PyErr),
+    Closed,
+}
+
+impl<T> State<T> {
+    /// Only bad arguments are an error here.
+    fn new(py: Python<'_>, opened: PyResult<T>) -> PyResult<Self> {
+        match opened {
+            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => Ok(Self::Failed(error)),
+            other => other.map(Self::Open),
+        }
+    }
+
+    #[inline]
+    fn get(&mut self, py: Python<'_>) -> PyResult<&mut T> {
+        match self {
+            Self::Open(open) => Ok(open),
+            Self::Failed(error) => Err(error.clone_ref(py)),
+            Self::Closed => Err(PyRuntimeError::new_err("the file is closed")),
+        }
+    }
+
+    /// Gives back what was open, or the error of opening it.
+    fn close(&mut self) -> PyResult<Option<T>> {
+        match mem::replace(self, Self::Closed) {
+            Self::Open(open) => Ok(Some(open)),
+            Self::Failed(error) => Err(error),
+            Self::Closed => Ok(None),
+        }
+    }
 }
 
 /// Releases the GIL if it has to wait.

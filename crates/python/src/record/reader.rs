@@ -14,7 +14,7 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 use swath::record::{Part, ReadAhead, Reader, ReaderOptions, Records};
 use swath::store::{Location, StorageOptions};
 
-use super::{attached, closed, detached, fetch, lock};
+use super::{State, attached, detached, fetch, lock};
 
 /// A path, and the range of its records to take.
 type PartTuple = (OsString, Option<(u64, u64)>);
@@ -90,16 +90,9 @@ impl RecordSource {
 /// One file, with a cursor.
 #[pyclass(frozen, subclass, module = "swath._swath")]
 pub struct RecordReader {
-    state: Mutex<State>,
+    state: Mutex<State<Reader>>,
     cursor: AtomicU64,
     ahead: Mutex<ReadAhead>,
-}
-
-enum State {
-    Open(Reader),
-    /// As in `array_record`, a failure to open is raised by the methods, not by the constructor.
-    Failed(PyErr),
-    Closed,
 }
 
 #[pymethods]
@@ -121,12 +114,9 @@ impl RecordReader {
         options: &str,
         storage_options: StorageOptions,
     ) -> PyResult<()> {
-        let state = match open(py, vec![(path.into(), None)], options, &storage_options) {
-            Ok(reader) => State::Open(reader),
-            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => State::Failed(error),
-            Err(error) => return Err(error),
-        };
-        self.replace_state(py, state);
+        let state = State::new(py, open(py, vec![(path.into(), None)], options, &storage_options))?;
+        *lock(py, &self.ahead) = ReadAhead::default();
+        *lock(py, &self.state) = state;
         Ok(())
     }
 
@@ -142,10 +132,8 @@ impl RecordReader {
 
     /// Close the file. If it could not be opened, raise that error. Closing twice does nothing.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        match self.replace_state(py, State::Closed) {
-            State::Failed(error) => Err(error),
-            _ => Ok(()),
-        }
+        *lock(py, &self.ahead) = ReadAhead::default();
+        lock(py, &self.state).close().map(drop)
     }
 
     /// The number of records. For a missing or damaged file this raises.
@@ -240,16 +228,7 @@ impl RecordReader {
 impl RecordReader {
     #[inline]
     fn reader(&self, py: Python<'_>) -> PyResult<Reader> {
-        match &*lock(py, &self.state) {
-            State::Open(reader) => Ok(reader.clone()),
-            State::Failed(error) => Err(error.clone_ref(py)),
-            State::Closed => Err(closed("reader")),
-        }
-    }
-
-    fn replace_state(&self, py: Python<'_>, state: State) -> State {
-        *lock(py, &self.ahead) = ReadAhead::default();
-        mem::replace(&mut lock(py, &self.state), state)
+        lock(py, &self.state).get(py).cloned()
     }
 
     /// Threads that share a reader each get a different record.

@@ -1,8 +1,7 @@
 //! The base of `ArrayRecordWriter`.
 
-use std::mem;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -10,20 +9,13 @@ use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyTuple};
 use swath::record::Writer;
 use swath::store::{Location, StorageOptions};
 
-use super::{attached, closed, detached, lock};
+use super::{State, attached, detached, lock};
 
 #[pyclass(frozen, subclass, module = "swath._swath")]
 pub struct RecordWriter {
-    state: Mutex<State>,
+    state: Mutex<State<Box<Writer>>>,
     /// The lock on `state` is held while the GIL is released, so a forked child must not wait for it.
     process: u32,
-}
-
-enum State {
-    Open(Box<Writer>),
-    /// As in `array_record`, a failure to open is raised by the methods, not by the constructor.
-    Failed(PyErr),
-    Closed,
 }
 
 #[pymethods]
@@ -42,11 +34,8 @@ impl RecordWriter {
         storage_options: StorageOptions,
     ) -> PyResult<()> {
         let create = || Writer::create(&Location::parse(path, &storage_options)?, options.parse()?);
-        *lock(py, &self.state) = match detached(py, create) {
-            Ok(writer) => State::Open(writer.into()),
-            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => State::Failed(error),
-            Err(error) => return Err(error),
-        };
+        let state = State::new(py, detached(py, create).map(Box::new))?;
+        *lock(py, &self.state) = state;
         Ok(())
     }
 
@@ -59,14 +48,12 @@ impl RecordWriter {
             return self
                 .write(&PyMemoryView::from(record)?.call_method0(pyo3::intern!(py, "tobytes"))?);
         };
-        let record = record.as_bytes();
-        match &mut *self.state(py)? {
-            State::Open(writer) if writer.has_room_for(record.len()) => {
-                attached(py, || writer.write(record))
-            }
-            State::Open(writer) => detached(py, || writer.write(record)),
-            State::Failed(error) => Err(error.clone_ref(py)),
-            State::Closed => Err(closed("writer")),
+        let (record, mut state) = (record.as_bytes(), self.state(py)?);
+        let writer = state.get(py)?;
+        if writer.has_room_for(record.len()) {
+            attached(py, || writer.write(record))
+        } else {
+            detached(py, || writer.write(record))
         }
     }
 
@@ -74,11 +61,7 @@ impl RecordWriter {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         // The lock is kept, so that another thread's `close` does not return before the file exists.
         let mut state = self.state(py)?;
-        match mem::replace(&mut *state, State::Closed) {
-            State::Open(writer) => detached(py, || writer.finish()),
-            State::Failed(error) => Err(error),
-            State::Closed => Ok(()),
-        }
+        state.close()?.map_or(Ok(()), |writer| detached(py, || writer.finish()))
     }
 
     /// Whether the writer is open and nothing has failed.
@@ -94,7 +77,7 @@ impl RecordWriter {
     /// Closes without completing the file. Returns whether there was a file to complete.
     fn _abandon(&self, py: Python<'_>) -> bool {
         let Ok(mut state) = self.state(py) else { return false };
-        let State::Open(writer) = mem::replace(&mut *state, State::Closed) else { return false };
+        let Ok(Some(writer)) = state.close() else { return false };
         let was_ok = writer.is_ok();
         py.detach(|| drop(writer));
         was_ok
@@ -103,7 +86,7 @@ impl RecordWriter {
 
 impl RecordWriter {
     #[inline]
-    fn state(&self, py: Python<'_>) -> PyResult<std::sync::MutexGuard<'_, State>> {
+    fn state(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, State<Box<Writer>>>> {
         match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(_) if self.process == std::process::id() => Ok(lock(py, &self.state)),
