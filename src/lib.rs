@@ -44,6 +44,6 @@ pub mod wire;
 pub mod zarr;
 
 pub use base::cancel::{Cancel, set_interrupt_poll};
-pub use base::error::{Error, ErrorKind, Result};
+pub use base::error::{Error, ErrorKind, Result, catch_panic};
 pub use base::settings::{Settings, parse_size};
 pub use layout::{Index, IndexArray, Layout, Mask, Selection};

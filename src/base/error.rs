@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 
 /// The result of a swath call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -73,6 +74,11 @@ impl Error {
         error
     }
 
+    /// What a panic becomes.
+    pub(crate) fn bug() -> Self {
+        Self::new(ErrorKind::Internal, "the engine panicked; this is a bug in swath")
+    }
+
     /// Names the object concerned, unless a lower layer already has.
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.0.place.get_or_insert_with(|| place.to_string());
@@ -140,6 +146,12 @@ impl From<swath_codec::Error> for Error {
         };
         Self::new(kind, error)
     }
+}
+
+/// Runs `work`, and gives a panic in it as an [`Internal`](ErrorKind::Internal) error: for threads
+/// that must go on, and for bindings to languages that a panic must not reach.
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::bug()))
 }
 
 /// Adds the object's name to the error of a `Result`.

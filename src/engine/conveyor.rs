@@ -1,8 +1,8 @@
-//! Encoding in the background for a caller that brings its input a little at a time.
+//! Work in the background, for a caller that brings or takes it a little at a time.
 //!
 //! [`in_order`](super::in_order) needs all its input at once. Here the caller hands over one parcel
 //! and goes to fill the next. The [crew](super::crew) encodes parcels and delivers them
-//! in order, and the caller joins in whenever it gets too far ahead.
+//! in order, and the caller joins in whenever it gets too far ahead. An [`Errand`] is a single parcel.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::crew::{self, Step};
 use crate::base::{cancel, lock, process};
-use crate::{Error, Result, Settings};
+use crate::{Cancel, Error, ErrorKind, Result, Settings, catch_panic};
 
 /// A larger parcel is freed after use.
 const MAX_REUSED_NBYTES: usize = 8 << 20;
@@ -27,7 +27,8 @@ pub trait Parcel: Send + 'static {
     fn deliver(&mut self, sink: &mut Self::Sink) -> Result<()>;
 }
 
-/// Carries parcels to a sink. Dropping it drops the sink and whatever has not reached it.
+/// Carries parcels to a sink. Dropping it stops the work, and drops the sink and whatever has not
+/// reached it.
 pub struct Conveyor<P: Parcel> {
     belt: Arc<Belt<P>>,
     generation: u64,
@@ -37,6 +38,8 @@ struct Belt<P: Parcel> {
     queue: Mutex<Queue<P>>,
     moved: Condvar,
     sink: Mutex<Option<P::Sink>>,
+    /// Obeyed by the crew. A caller that joins in obeys its own.
+    cancel: Cancel,
 }
 
 struct Queue<P> {
@@ -60,7 +63,8 @@ impl<P: Parcel> Conveyor<P> {
             delivered: 0,
             failure: None,
         });
-        let belt = Belt { queue, moved: Condvar::new(), sink: Mutex::new(Some(sink)) };
+        let (sink, cancel) = (Mutex::new(Some(sink)), Cancel::default());
+        let belt = Belt { queue, moved: Condvar::new(), sink, cancel };
         Self { belt: Arc::new(belt), generation: process::generation() }
     }
 
@@ -73,12 +77,7 @@ impl<P: Parcel> Conveyor<P> {
     /// An error may be that of an earlier parcel.
     pub fn send(&self, parcel: P, nbytes: usize) -> Result<Option<P>> {
         let Settings { threads, memory, .. } = Settings::current()?;
-        let mut queue = self.queue()?;
-        let number = queue.delivered + queue.sizes.len() as u64;
-        queue.waiting.push_back((number, parcel));
-        queue.sizes.push_back(nbytes);
-        drop(queue);
-        let is_helped = crew::ask(&self.belt, threads - 1);
+        let is_helped = self.load(parcel, nbytes, threads)?;
         let window = if is_helped { 3 * threads } else { 0 };
         // A parcel is held twice, plain and encoded, and other calls share the budget.
         self.work_until(|sizes| {
@@ -98,6 +97,16 @@ impl<P: Parcel> Conveyor<P> {
         Ok(lock(&self.belt.sink).take().expect("only finishing and dropping take the sink"))
     }
 
+    /// Queues a parcel, and says whether a thread will come for it.
+    fn load(&self, parcel: P, nbytes: usize, threads: usize) -> Result<bool> {
+        let mut queue = self.queue()?;
+        let number = queue.delivered + queue.sizes.len() as u64;
+        queue.waiting.push_back((number, parcel));
+        queue.sizes.push_back(nbytes);
+        drop(queue);
+        Ok(crew::ask(&self.belt, threads - 1))
+    }
+
     fn work_until(&self, enough: impl Fn(&VecDeque<usize>) -> bool) -> Result<()> {
         loop {
             let queue = self.queue()?;
@@ -108,7 +117,7 @@ impl<P: Parcel> Conveyor<P> {
                 drop(self.belt.moved.wait_timeout(queue, Duration::from_millis(20)));
             } else {
                 drop(queue);
-                self.belt.step();
+                self.belt.advance();
             }
             cancel::check()?;
         }
@@ -126,6 +135,7 @@ impl<P: Parcel> Conveyor<P> {
 impl<P: Parcel> Drop for Conveyor<P> {
     fn drop(&mut self) {
         if self.is_owner() {
+            self.belt.cancel.cancel();
             lock(&self.belt.queue).waiting.clear();
             lock(&self.belt.sink).take();
         } else {
@@ -135,18 +145,73 @@ impl<P: Parcel> Drop for Conveyor<P> {
     }
 }
 
-impl<P: Parcel> Step for Belt<P> {
-    /// Encodes the oldest waiting parcel, if there is one, and delivers all that are then due.
-    fn step(&self) {
-        if let Err(error) = crew::catch_panic(|| self.try_step()) {
-            lock(&self.queue).failure.get_or_insert(error);
-            self.moved.notify_all();
+/// One result, worked out before it is needed if the crew gets there first. Dropping it stops the work.
+pub struct Errand<T: Send + 'static>(Conveyor<Chore<T>>);
+
+/// The work, and then its result.
+struct Chore<T>(Option<Box<dyn FnOnce() -> Result<T> + Send>>, Option<T>);
+
+impl<T: Send + 'static> Errand<T> {
+    pub fn start(threads: usize, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let conveyor = Conveyor::new(None);
+        conveyor.load(Chore(Some(Box::new(work)), None), 0, threads).expect("it is new");
+        Self(conveyor)
+    }
+
+    /// Whether this is the process that started it. In a forked child it may only be dropped.
+    pub fn is_owner(&self) -> bool {
+        self.0.is_owner()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.queue().ok().is_none_or(|queue| queue.sizes.is_empty())
+    }
+
+    /// Does the work on this thread, unless it has been begun.
+    /// An interruption is this call's error, and must not be taken later for the work's.
+    pub fn help(&self) -> Result<()> {
+        if self.is_owner() {
+            self.0.belt.advance();
         }
+        self.0.queue().err().filter(|it| it.kind() == ErrorKind::Interrupted).map_or(Ok(()), Err)
+    }
+
+    /// The result, once there is one.
+    pub fn finish(self) -> Result<T> {
+        Ok(self.0.finish()?.expect("its parcel was delivered"))
+    }
+}
+
+impl<T: Send + 'static> Parcel for Chore<T> {
+    type Sink = Option<T>;
+
+    fn encode(&mut self) -> Result<()> {
+        self.1 = self.0.take().map(|work| work()).transpose()?;
+        Ok(())
+    }
+
+    fn deliver(&mut self, sink: &mut Option<T>) -> Result<()> {
+        *sink = self.1.take();
+        Ok(())
+    }
+}
+
+impl<P: Parcel> Step for Belt<P> {
+    fn step(&self) {
+        self.cancel.run(|| self.advance());
     }
 }
 
 impl<P: Parcel> Belt<P> {
-    fn try_step(&self) -> Result<()> {
+    /// Encodes the oldest waiting parcel, if there is one, and delivers all that are then due.
+    fn advance(&self) {
+        if let Err(error) = catch_panic(|| self.try_advance()) {
+            lock(&self.queue).failure.get_or_insert(error);
+            self.moved.notify_all();
+        }
+    }
+
+    fn try_advance(&self) -> Result<()> {
         let Some((number, mut parcel)) = lock(&self.queue).waiting.pop_front() else {
             return Ok(());
         };

@@ -1,17 +1,15 @@
-//! Background threads, for work that goes on between a caller's calls.
+//! The threads that move [conveyors](super::conveyor) between a caller's calls.
 //!
 //! The [pool](super::pool) only ever works while its caller waits. Here, too, a caller never depends
 //! on a free thread: it takes any step itself that it needs and that nobody has begun.
 
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
 use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
-use crate::{Error, ErrorKind, Result};
 
 /// How long a thread waits for work before it ends.
 const IDLE: Duration = Duration::from_secs(1);
@@ -24,12 +22,6 @@ pub trait Step: Send + Sync + 'static {
 /// Has some thread take one step of `work`. False if there is no thread to do so.
 pub fn ask(work: &Arc<impl Step>, max_threads: usize) -> bool {
     CREW.get(Crew::default).ask(Arc::downgrade(work) as _, max_threads)
-}
-
-/// A panic must not end a thread, or leave a caller waiting for its result.
-pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let bug = |_| Err(Error::new(ErrorKind::Internal, "a task panicked; this is a bug in swath"));
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(bug)
 }
 
 static CREW: PerProcess<Crew> = PerProcess::new();

@@ -10,7 +10,6 @@ mod cache;
 mod conveyor;
 mod cores;
 mod crew;
-mod errand;
 mod merge;
 mod ordered;
 pub mod pool;
@@ -22,8 +21,7 @@ mod remote_write;
 mod write;
 
 pub use cache::{Index, IndexCache, Indexed};
-pub use conveyor::{Conveyor, Parcel};
-pub use errand::Errand;
+pub use conveyor::{Conveyor, Errand, Parcel};
 pub use merge::Piece;
 pub use ordered::in_order;
 pub use pool::Cost;

@@ -15,11 +15,10 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{iter, ptr};
 
-use super::crew::catch_panic;
 use super::{budget, cores};
 use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
-use crate::{Cancel, Error, Result, Settings};
+use crate::{Cancel, Error, Result, Settings, catch_panic};
 
 /// The least work, in bytes coded, that pays for another thread.
 const NBYTES_PER_THREAD: usize = 48 << 10;

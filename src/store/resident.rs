@@ -2,23 +2,14 @@
 
 use std::ops::Range;
 
+use rustix::io::Errno;
+
 use super::Object;
 
 impl Object {
     /// Whether reading the byte at `offset` would surely wait for a disk.
     pub(crate) fn is_cold_at(&self, offset: u64) -> bool {
-        #[cfg(target_os = "linux")]
-        if let Some(file) = self.file() {
-            use rustix::io::{Errno, ReadWriteFlags, preadv2};
-            return preadv2(
-                file,
-                &mut [std::io::IoSliceMut::new(&mut [0])],
-                offset,
-                ReadWriteFlags::NOWAIT,
-            ) == Err(Errno::AGAIN);
-        }
-        let _ = offset;
-        false
+        self.read_without_waiting(offset, &mut [0]) == Err(Errno::AGAIN)
     }
 
     /// Has the disk start on `range`, without waiting for it.
@@ -36,14 +27,17 @@ impl Object {
     /// For a caller that must do something costly, such as release a lock, before it may block.
     #[inline]
     pub(crate) fn read_resident(&self, offset: u64, out: &mut [u8]) -> bool {
+        self.read_without_waiting(offset, out) == Ok(out.len())
+    }
+
+    #[inline]
+    fn read_without_waiting(&self, offset: u64, out: &mut [u8]) -> Result<usize, Errno> {
         #[cfg(target_os = "linux")]
         if let Some(file) = self.file() {
-            use rustix::io::{ReadWriteFlags, preadv2};
-            let wanted = Ok(out.len());
             let buffers = &mut [std::io::IoSliceMut::new(out)];
-            return preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT) == wanted;
+            return rustix::io::preadv2(file, buffers, offset, rustix::io::ReadWriteFlags::NOWAIT);
         }
         let _ = (offset, out);
-        false
+        Err(Errno::NOSYS)
     }
 }

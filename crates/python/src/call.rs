@@ -1,7 +1,6 @@
 //! Calling the engine: the GIL, Ctrl-C, and what each failure becomes in Python.
 
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 
 use pyo3::exceptions::{
     PyFileExistsError, PyFileNotFoundError, PyIndexError, PyKeyboardInterrupt, PyMemoryError,
@@ -40,9 +39,7 @@ pub fn detached<T: Send>(
 
 /// Runs `work` and keeps the GIL, for work that takes less time than handing the GIL over.
 pub fn attached<T>(work: impl FnOnce() -> swath::Result<T>) -> PyResult<T> {
-    let bug =
-        |_| Err(Error::new(ErrorKind::Internal, "the engine panicked; this is a bug in swath"));
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(bug);
+    let outcome = swath::catch_panic(work);
     RAISED.take().map_or_else(|| outcome.map_err(exception), Err)
 }
 

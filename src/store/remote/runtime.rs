@@ -18,7 +18,7 @@ use tokio::task::AbortHandle;
 
 use crate::base::process::PerProcess;
 use crate::base::{cancel, lock};
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::{Error, Result, Settings};
 
 /// How often a waiting thread looks for cancellation.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -91,9 +91,8 @@ impl<N, T: Send + 'static> InFlight<N, T> {
             self.slots.len() - 1
         });
         let task = runtime.spawn(async move {
-            let bug = |_| Err(Error::new(ErrorKind::Internal, "a request panicked"));
-            let outcome = AssertUnwindSafe(request).catch_unwind().await.unwrap_or_else(bug);
-            let _ = sender.send((slot, outcome));
+            let outcome = AssertUnwindSafe(request).catch_unwind().await;
+            let _ = sender.send((slot, outcome.unwrap_or_else(|_| Err(Error::bug()))));
         });
         self.slots[slot] = Some((note, task.abort_handle()));
         Ok(())
