@@ -5,6 +5,7 @@ the request and of `respond`, the server's honest answer to a request.
 """
 
 import http.client
+import json
 import os
 import re
 import socket
@@ -280,3 +281,17 @@ def gcs(moto_port, no_cloud):
     options = {"token": "dummy-token", "disable_bulk_delete": True}
     with _bucket("gs", as_gcs(forward_to(moto_port)), options) as site:
         yield site
+
+
+@pytest.fixture(params=["local", "memory", "s3", "gcs", *["own"] * ("SWATH_TEST_URL" in os.environ)])
+def site(request, tmp_path):
+    """Each kind of store."""
+    match request.param:
+        case "local":
+            return Site(str(tmp_path))
+        case "memory":
+            return Site(f"memory://{uuid.uuid4().hex}")
+        case "own":
+            options = json.loads(os.environ.get("SWATH_TEST_OPTIONS", "{}"))
+            return Site(f"{os.environ['SWATH_TEST_URL']}/{uuid.uuid4().hex}", options)
+    return request.getfixturevalue(request.param)

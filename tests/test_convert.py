@@ -2,10 +2,7 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
-import sys
 import zipfile
 
 import numcodecs
@@ -324,29 +321,6 @@ def test_an_array_in_memory_starts_over_since_it_may_have_changed(tmp_path):
     with pytest.raises(StopError):
         swath.convert(MAPS, tmp_path / "b", progress=stop_at(0.8), **SERIES)
     assert_same_bits(swath.convert(MAPS + 1, tmp_path / "b", **SERIES)[...], MAPS + 1)
-
-
-@pytest.mark.skipif(not shutil.which("strace"), reason="strace delivers the kills")
-@pytest.mark.parametrize("call", ["rename", "unlink"])
-def test_a_kill_at_any_step_leaves_the_old_the_new_or_nothing_to_open(tmp_path, call):
-    swath.create_group(tmp_path / "a").create_array("x", data=[1, 2, 3, 4], chunks=2)
-    swath.consolidate(tmp_path / "a")
-    code = "import sys; sys.path.append(sys.argv.pop(1)); import _swath; _swath.run_command(sys.argv)"
-    command = [sys.executable, "-S", "-c", code, os.path.dirname(swath.__file__), "convert"]
-    command += [tmp_path / "a", tmp_path / "b", "--overwrite", "--shards", "none"]
-    calls, environment = f"/^{call}", os.environ | {"SWATH_THREADS": "1", "SWATH_SYNC": "0"}
-    for count in range(1, 100):
-        swath.create_group(tmp_path / "b", overwrite=True).create_array("x", data=[9, 9, 9], chunks=1)
-        strace = ["strace", "-qqo/dev/null", f"-etrace={calls}", f"-einject={calls}:signal=KILL:when={count}"]
-        status = subprocess.run(strace + command, env=environment).returncode
-        if (tmp_path / "b/x/zarr.json").exists():
-            assert read(tmp_path / "b/x").tolist() in ([9, 9, 9], [1, 2, 3, 4])
-        if status != -signal.SIGKILL:
-            break
-        assert swath.convert(tmp_path / "a", tmp_path / "b", overwrite=True, shards=None).consolidated
-        assert read(tmp_path / "b/x").tolist() == [1, 2, 3, 4]
-        assert sorted(files(tmp_path / "b")) == ["x/c/0", "x/c/1", "x/zarr.json", "zarr.json"]
-    assert (status, count > 5) == (0, True)
 
 
 @pytest.mark.parametrize("name", ["b", "b.zip", "b.npy"])

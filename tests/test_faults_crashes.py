@@ -79,9 +79,6 @@ def test_a_writer_killed_at_any_moment_leaves_whole_objects(tmp_path, change):
         time.sleep(0.001 + attempt / 7000)
         os.kill(writer, signal.SIGKILL)
         assert wait(writer) == -signal.SIGKILL
-        if change is replace and not (path / "zarr.json").exists():
-            # Between the old array and the new there is none, and creating one needs no force.
-            swath.create(path, data=NOISE, **LAYOUT)
         check_whole(path, change)
         change(swath.open(path, "r+"), 1001)
         check_whole(path, change)
@@ -215,8 +212,8 @@ def test_files_then_folders_then_metadata_reach_the_disk(tmp_path):
     unflushed, nrenames = set(), 0
     for call, arguments in re.findall(r"^\d+ +(\w+)\((.*)", log.read_text(), re.MULTILINE):
         paths = re.findall(f'[<"]({re.escape(str(folder))}[^">]*)', arguments)
-        # The marker of an unfinished array guards against a kill, not against a power cut.
-        if not paths or ".swath-unfinished" in arguments:
+        # A claim guards against a kill, not against a power cut, until it becomes a document.
+        if not paths or (".swath-unfinished" in arguments and call == "unlink"):
             continue
         path = paths[-1]
         if "/before " in path:
@@ -225,6 +222,8 @@ def test_files_then_folders_then_metadata_reach_the_disk(tmp_path):
             unflushed.discard(path)
         elif call.startswith(("rename", "mkdir", "unlink")):
             assert paths[0] not in unflushed, "renamed before it was flushed"
+            if call == "renameat2":
+                assert unflushed <= {os.path.dirname(path)}, "a folder was swapped before it was flushed"
             if call.startswith("rename") and path.endswith("zarr.json"):
                 assert not unflushed, "metadata was published before what it describes"
                 nrenames += 1
@@ -234,3 +233,17 @@ def test_files_then_folders_then_metadata_reach_the_disk(tmp_path):
             unflushed.add(path)
     assert not unflushed
     assert nrenames == 5
+
+
+@isolated
+def test_the_next_creation_clears_what_a_killed_one_left(tmp_path):
+    def die():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        with limited(resource.RLIMIT_CORE, 0), limited(resource.RLIMIT_FSIZE, 2000):
+            swath.create(tmp_path, data=NOISE, **LAYOUT)
+
+    assert wait(fork(die)) == -signal.SIGXFSZ
+    assert (tmp_path / "c").exists()
+    (tmp_path / "notes").write_text("mine")
+    assert not swath.create(tmp_path, shape=NOISE.shape, dtype="i4", **LAYOUT)[:].any()
+    assert sorted(files(tmp_path)) == ["notes", "zarr.json"]

@@ -45,6 +45,15 @@ def test_members_are_listed_as_zarr_python_lists_them(root):
             root["nope"]
 
 
+def test_text_with_half_a_surrogate_pair_is_read_and_kept(root):
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    zarr.open_array(root.path + "/obs-2/u").attrs.update({"file": name, name: 1})
+    attributes = root["obs-2/u"].attrs
+    assert dict(attributes) == {"file": name, name: 1}
+    del attributes[name]
+    assert dict(zarr.open_array(root.path + "/obs-2/u").attrs) == {"file": name}
+
+
 def test_deleting_removes_everything_below(root, tmp_path):
     del root["obs"]
     assert root.keys() == ["empty", "obs-2"]

@@ -4,19 +4,16 @@ To add a server of your own, set `SWATH_TEST_URL` to a bucket and `SWATH_TEST_OP
 options as JSON.
 """
 
-import json
-import os
 import pickle
-import uuid
 import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import swath
 import zarr
-from servers import Site
 from swath.array_record import ArrayRecordDataSource, ArrayRecordReader, ArrayRecordWriter
 
 DATA = np.random.default_rng(0).integers(1, 1000, (64, 96), dtype="uint16")
@@ -26,19 +23,6 @@ LAYOUTS = {
     "v2": {"chunks": (32, 32), "zarr_format": 2},
 }
 layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-
-
-@pytest.fixture(params=["local", "memory", "s3", "gcs", *["own"] * ("SWATH_TEST_URL" in os.environ)])
-def site(request, tmp_path):
-    match request.param:
-        case "local":
-            return Site(str(tmp_path))
-        case "memory":
-            return Site(f"memory://{uuid.uuid4().hex}")
-        case "own":
-            options = json.loads(os.environ.get("SWATH_TEST_OPTIONS", "{}"))
-            return Site(f"{os.environ['SWATH_TEST_URL']}/{uuid.uuid4().hex}", options)
-    return request.getfixturevalue(request.param)
 
 
 def create(site, key="a", **keywords):
@@ -184,6 +168,21 @@ def test_a_zip_member_that_leads_out_is_refused(tmp_path, name):
         archive.writestr(zipfile.ZipInfo(name), "")
     with pytest.raises(ValueError, match="leads out"):
         swath.open(tmp_path / "x.zip")
+
+
+def test_a_zip_file_is_found_by_a_place_named_before_it_was_there(web):
+    places = [swath._swath.Place(f"{root}/x.zip/sub/a", {}) for root in (web.folder, web.url)]
+    for place in places:
+        with pytest.raises(FileNotFoundError):
+            place.open()
+    write_zip(web.folder / "x.zip", LAYOUTS["sharded"])
+    assert [place.open().shape for place in places] == [DATA.shape] * 2
+
+
+def test_a_url_that_went_through_pathlib_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="lost a slash"):
+        swath.create(Path("s3://bucket/a"), data=DATA)
 
 
 def test_a_folder_named_like_a_zip_file_is_a_folder(site):

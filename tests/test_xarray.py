@@ -279,6 +279,25 @@ def test_a_lazy_dataset_cannot_replace_its_own_source(tmp_path, chunks):
     assert_identical(theirs(tmp_path), weather().isel(time=slice(5)))
 
 
+@pytest.mark.parametrize("group", [None, "a/b"])
+def test_a_group_is_replaced_only_by_a_whole_one(tmp_path, group):
+    heat = weather()[["heat"]]
+    to_zarr(heat, tmp_path, group=group)
+    with pytest.raises(ValueError, match="unexpected encoding"):
+        to_zarr(heat, tmp_path, group=group, mode="w", encoding={"heat": {"chunk": 1}})
+    assert_identical(theirs(tmp_path, group=group), heat)
+    # Arithmetic forgets where a dataset is read from.
+    to_zarr(ours(tmp_path, group=group, chunks={}).drop_encoding() + 1, tmp_path, group=group, mode="w")
+    np.testing.assert_array_equal(theirs(tmp_path, group=group, consolidated=True).heat, heat.heat + 1)
+    assert not list(tmp_path.rglob(".swath*"))
+
+
+def test_the_default_mode_needs_an_empty_folder(tmp_path):
+    swath.create(tmp_path / "scan.zarr", data=[1])
+    with pytest.raises(FileExistsError, match="not empty"):
+        to_zarr(weather(), tmp_path)
+
+
 @pytest.mark.parametrize("write_empty_chunks", [None, True])
 def test_empty_chunks_are_written_if_asked(tmp_path, write_empty_chunks):
     to_zarr(xr.Dataset({"a": ("x", [0, 0])}), tmp_path, write_empty_chunks=write_empty_chunks)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 
 from swath import _swath
 from swath._array import Array
-from swath._attributes import to_json
+from swath._attributes import attributes_json
 from swath._description import ArrayKeywords, describe
 from swath._group import Group, wrap
 from swath._location import PathOrUrl, StorageOptions, engine_options, engine_path
@@ -83,7 +83,7 @@ def create(
         attributes: Values that JSON can hold.
         dimension_names: A name for each axis.
         chunk_key_encoding: How stored objects are named.
-        overwrite: Replace an array or group that is there. Nothing else is ever replaced.
+        overwrite: Replace an array or group that is there. Files that are not Zarr's are never removed.
         sync: As for `open`.
         storage_options: As for `open`.
 
@@ -105,11 +105,11 @@ def create_group(
     sync: bool | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Group:
-    """Create a group. The arguments and errors are those of `create`."""
+    """Create a group, also in a folder that has other files. Otherwise as `create`."""
     place = _swath.Place(
         engine_path(path), engine_options(storage_options), sync=sync, zarr_format=zarr_format
     )
-    return Group(place.create_group(to_json(dict(attributes or {})), overwrite))
+    return Group(place.create_group(attributes_json(attributes), overwrite))
 
 
 def consolidate(path: PathOrUrl | Group, *, storage_options: StorageOptions | None = None) -> None:

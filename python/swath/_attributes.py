@@ -49,7 +49,7 @@ class Attributes(MutableMapping[str, Any]):
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        self._node.update_attributes("{}", [key])
+        self._node.update_attributes("{}", [to_json(key)])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._current())
@@ -69,7 +69,12 @@ class Attributes(MutableMapping[str, Any]):
 
 def to_json(value: Any) -> str:
     """JSON text, in which NumPy's scalars and arrays become numbers and lists."""
-    return json.dumps(value, default=_plain)
+    return _ENCODER.encode(value)
+
+
+def attributes_json(attributes: Mapping[str, Any] | None) -> str:
+    """The JSON text of a new node's attributes."""
+    return to_json(dict(attributes)) if attributes else "{}"
 
 
 def _plain(value: Any) -> Any:
@@ -82,3 +87,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"a value of type {type(value).__name__} cannot be stored as JSON")
+
+
+_ENCODER = json.JSONEncoder(default=_plain)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import json
 import operator
 import os
@@ -109,8 +108,7 @@ def convert(
             job.planned.run(progress or None)
         else:
             _run_on_cluster(job, client, progress or (lambda done, total: None))
-    # A copy looks at the place afresh, and so sees that a zip file is there now.
-    return None if job.planned.is_to_npy else wrap(copy.copy(job.target).open())
+    return None if job.planned.is_to_npy else wrap(job.target.open())
 
 
 class Plan:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from swath import _dtypes, _swath
 from swath._array import lengths
-from swath._attributes import to_json
+from swath._attributes import attributes_json, to_json
 
 
 class ArrayKeywords(TypedDict, total=False):
@@ -41,11 +41,7 @@ def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Descript
     if data is not None and (dtype is None or dtype is object or dtype in ("O", "object")):
         data = np.asanyarray(data)
     dtype = _dtypes.parse(dtype, data if isinstance(data, np.ndarray) else None)
-    # Zarr v3 keeps byte order in a codec, so its arrays are native.
-    spelling = to_json(
-        _dtypes.to_spelling(dtype.newbyteorder("<") if zarr_format == 3 and dtype.kind != "T" else dtype)
-    )
-    dtype = _dtypes.from_spelling(spelling)
+    spelling, dtype = _dtypes.as_stored(dtype, zarr_format)
     if data is not None:
         data = _dtypes.as_values(data, dtype)
     shape = lengths(data.shape if shape is None and data is not None else shape, "shape")
@@ -73,7 +69,7 @@ def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Descript
         "compressors": None if _is_auto(compressors) else codec_list(compressors),
         "zarr_format": zarr_format,
         "fortran_order": keywords.get("order") == "F",
-        "attributes": to_json(dict(keywords.get("attributes") or {})),
+        "attributes": attributes_json(keywords.get("attributes")),
         "dimension_names": None if names is None else list(names),
         "chunk_key_encoding": None if keys is None else _key_encoding(keys),
     }

@@ -20,18 +20,13 @@ def from_spelling(text: str) -> np.dtype[Any]:
     return _build(json.loads(text))
 
 
-def to_spelling(dtype: np.dtype[Any]) -> Any:
-    """What the engine calls `dtype`. Gaps between a struct's fields are dropped."""
-    if dtype.names is not None:
-        fields = ((name, dtype[name]) for name in dtype.names)
-        return [
-            [name, to_spelling(field.base), *([field.shape] if field.shape else [])] for name, field in fields
-        ]
-    if dtype.kind == "T":
-        return "string"
-    if dtype.kind == "O":
-        return "bytes"
-    return dtype.name if dtype.name.startswith(_ML_PREFIXES) else dtype.str
+@functools.lru_cache(maxsize=256)
+def as_stored(dtype: np.dtype[Any], zarr_format: int) -> tuple[str, np.dtype[Any]]:
+    """The engine's spelling of an array of `dtype`, and the type that reading it gives."""
+    # Zarr v3 keeps byte order in a codec, so its arrays are native.
+    is_swapped = zarr_format == 3 and dtype.kind != "T"
+    spelling = json.dumps(_spell(dtype.newbyteorder("<") if is_swapped else dtype))
+    return spelling, from_spelling(spelling)
 
 
 def parse(dtype: Any, data: NDArray[Any] | None) -> np.dtype[Any]:
@@ -97,6 +92,18 @@ def from_item(item: bytes, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "T":
         return item.decode()
     return item if dtype.kind == "O" else np.frombuffer(item, dtype)[0]
+
+
+def _spell(dtype: np.dtype[Any]) -> Any:
+    """What the engine calls `dtype`. Gaps between a struct's fields are dropped."""
+    if dtype.names is not None:
+        fields = ((name, dtype[name]) for name in dtype.names)
+        return [[name, _spell(field.base), *([field.shape] if field.shape else [])] for name, field in fields]
+    if dtype.kind == "T":
+        return "string"
+    if dtype.kind == "O":
+        return "bytes"
+    return dtype.name if dtype.name.startswith(_ML_PREFIXES) else dtype.str
 
 
 def _build(spelling: Any) -> np.dtype[Any]:

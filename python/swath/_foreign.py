@@ -30,9 +30,7 @@ class ForeignArray:
         is_text = (getattr(array.dtype, "metadata", None) or {}).get("vlen") is str
         self._sliced = array.asstr() if is_text and hasattr(array, "asstr") else array
         dtype = _dtypes.parse(str if is_text else array.dtype, self._first_object())
-        self._dtype = _dtypes.from_spelling(
-            to_json(_dtypes.to_spelling(dtype if dtype.kind == "T" else dtype.newbyteorder("<")))
-        )
+        self._dtype = _dtypes.as_stored(dtype, 3)[1]
         attributes = _attributes(array)
         keywords: ArrayKeywords = {
             "shape": tuple(array.shape),

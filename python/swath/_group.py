@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from swath import _swath
 from swath._array import Array
-from swath._attributes import to_json
+from swath._attributes import attributes_json
 from swath._description import ArrayKeywords, describe
 from swath._node import Node
 
@@ -94,7 +94,7 @@ class Group(Node[_swath.Group]):
         self, name: str, *, attributes: Mapping[str, Any] | None = None, overwrite: bool = False
     ) -> Group:
         """Create a group, and any missing groups above it."""
-        return Group(self._native.create_group(name, to_json(dict(attributes or {})), overwrite))
+        return Group(self._native.create_group(name, attributes_json(attributes), overwrite))
 
     def __repr__(self) -> str:
         return f"<swath.Group {self.path!r}>"

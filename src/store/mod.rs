@@ -4,23 +4,28 @@
 //! which is one version of it; writing goes through a `Staged` replacement, which appears whole
 //! or not at all.
 
+mod claim;
 mod local;
 mod locate;
 mod location;
 mod memory;
 mod object;
+mod operations;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
 mod resident;
 mod staged;
 mod staging_file;
+mod swap;
 mod zip;
 
+pub(crate) use claim::Claim;
 pub(crate) use local::Stamp;
 pub use locate::Locate;
-pub(crate) use location::{Entry, Visit, check_key};
+pub(crate) use location::check_key;
 pub use location::{Location, StorageOptions};
 pub use memory::{Memory, Operation};
 pub(crate) use object::{Fetched, Object, Prefetch, Version};
+pub(crate) use operations::{Entry, Visit};
 pub(crate) use staged::{Batch, Staged};
 pub(crate) use staging_file::staged_name;

@@ -129,6 +129,14 @@ impl Object {
         }
     }
 
+    /// What `stat` said of a local file before any of it was read.
+    pub fn stamp(&self) -> Option<Stamp> {
+        match self.source {
+            Source::File { stamp, .. } => Some(stamp),
+            _ => None,
+        }
+    }
+
     /// Lets go of what bytes it can, so that it can be kept for long. Says how many it still holds.
     pub fn shed(&self) -> usize {
         match &self.source {

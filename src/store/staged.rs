@@ -123,7 +123,7 @@ impl Staged {
         if self.location.is_remote() {
             return Ok(false);
         }
-        self.with_sink(|sink| Ok(!matches!(sink, Sink::File(file) if file.require_lock().is_err())))
+        self.with_sink(|sink| Ok(!matches!(sink, Sink::File(file) if !file.is_locked())))
     }
 
     /// The version that this one will replace. No other writer's change can come between the two:
@@ -215,8 +215,8 @@ impl Staged {
     pub fn commit(mut self) -> Result<()> {
         self.with_sink(|_| Ok(()))?;
         match (self.sink.take(), &self.location.place) {
-            (Some(Sink::File(file)), Place::Local(path)) => {
-                file.publish(path, self.batch.syncs()).map(|()| self.batch.changed(path))
+            (Some(Sink::File(mut file)), Place::Local(path)) => {
+                file.publish(path, self.batch.syncs(), true).map(|()| self.batch.changed(path))
             }
             (Some(Sink::Memory(held, buffer)), _) => held.memory.put(&held.key, buffer.into()),
             #[cfg(feature = "remote")]
@@ -261,7 +261,7 @@ impl Staged {
 
     /// Gives up, but leaves what was appended to a local object at [`Location::unfinished`].
     pub fn leave(self) {
-        if let Some(Sink::File(file)) = self.sink {
+        if let Some(Sink::File(mut file)) = self.sink {
             file.leave();
         }
     }

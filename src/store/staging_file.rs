@@ -6,7 +6,7 @@
 //! what a killed one left.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -40,6 +40,13 @@ pub(super) struct StagingFile {
     reserves: Option<bool>,
 }
 
+#[derive(PartialEq)]
+enum Locking {
+    Done,
+    Busy,
+    Unsupported,
+}
+
 /// The name of the object that a file of this name is the next version of, if it is one.
 pub(crate) fn staged_name(name: &str) -> Option<&str> {
     let name = name.strip_prefix('.')?.strip_suffix(".tmp")?;
@@ -56,27 +63,37 @@ impl StagingFile {
     /// Takes the lock on `target`, or returns `None` if another writer has it.
     pub fn try_acquire(target: &Path, batch: &Batch) -> Result<Option<Self>> {
         if batch.is_private() {
-            let mut staging = Self::new(create(target, batch)?);
-            staging.path = Some(target.to_owned());
-            return Ok(Some(staging));
+            return Ok(Some(Self::new(create(target, false, batch)?).named(target.to_owned())));
         }
         let path = staging_path(target);
         loop {
-            let mut staging = Self::new(create(&path, batch)?);
-            match flock(&staging.file, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) => staging.locked = Some(Stamp::of(&staging.file.metadata()?)),
-                Err(Errno::WOULDBLOCK | Errno::INTR) => return Ok(None),
-                Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => {
-                    return Self::without_lock(&path).map(Some);
-                }
-                Err(errno) => return Err(errno.into()),
+            let mut staging = Self::new(create(&path, false, batch)?);
+            match staging.lock()? {
+                Locking::Busy => return Ok(None),
+                Locking::Unsupported => return Self::without_lock(&path).map(Some),
+                Locking::Done if !staging.is_at(&path)? => {}
+                Locking::Done if staging.was_empty() => return Ok(Some(staging.named(path))),
+                Locking::Done => fs::remove_file(&path)?,
             }
-            if staging.is_at(&path)? {
-                if staging.locked.is_some_and(|locked| locked.len == 0) {
-                    staging.path = Some(path);
-                    return Ok(Some(staging));
+        }
+    }
+
+    /// Takes the lock on the file at `path` itself and keeps what it holds, or returns `None` if
+    /// another writer has it. Also says whether this call made the file.
+    pub fn try_adopt(path: &Path, batch: &Batch) -> Result<Option<(Self, bool)>> {
+        loop {
+            let (file, is_new) = match create(path, true, batch) {
+                Err(error) if error.os_code() == Some(libc::EEXIST) => {
+                    let Some(file) = unless_absent(for_writing().open(path))? else { continue };
+                    (file, false)
                 }
-                fs::remove_file(&path)?;
+                created => (created?, true),
+            };
+            let mut staging = Self::new(file);
+            if staging.lock()? == Locking::Busy {
+                return Ok(None);
+            } else if staging.is_at(path)? {
+                return Ok(Some((staging.named(path.to_owned()), is_new)));
             }
         }
     }
@@ -91,9 +108,7 @@ impl StagingFile {
             .suffix(".tmp")
             .make_in(folder_of(shared), create)?;
         let (file, path) = private.keep().map_err(|failure| failure.error)?;
-        let mut staging = Self::new(file);
-        staging.path = Some(path);
-        Ok(staging)
+        Ok(Self::new(file).named(path))
     }
 
     fn new(file: File) -> Self {
@@ -107,6 +122,39 @@ impl StagingFile {
         }
     }
 
+    fn named(mut self, path: PathBuf) -> Self {
+        self.path = Some(path);
+        self
+    }
+
+    fn lock(&mut self) -> Result<Locking> {
+        match flock(&self.file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => self.locked = Some(self.stamp()?),
+            Err(Errno::WOULDBLOCK | Errno::INTR) => return Ok(Locking::Busy),
+            Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => return Ok(Locking::Unsupported),
+            Err(errno) => return Err(errno.into()),
+        }
+        Ok(Locking::Done)
+    }
+
+    pub fn stamp(&self) -> Result<Stamp> {
+        Ok(Stamp::of(&self.file.metadata()?))
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.locked.is_some()
+    }
+
+    /// Whether its name is still this process's to remove.
+    pub fn is_held(&self) -> bool {
+        self.path.is_some() && self.not_inherited.is_owner()
+    }
+
+    /// Whether it held nothing when it was locked.
+    pub fn was_empty(&self) -> bool {
+        self.locked.is_some_and(|locked| locked.len == 0)
+    }
+
     /// Whether the shared name still leads to this file. A private name always does.
     fn is_at(&self, path: &Path) -> Result<bool> {
         let Some(locked) = &self.locked else { return Ok(true) };
@@ -115,7 +163,7 @@ impl StagingFile {
 
     /// Fails unless other writers are shut out.
     pub fn require_lock(&self) -> Result<()> {
-        if self.locked.is_some() {
+        if self.is_locked() {
             return Ok(());
         }
         let advice = "write whole shards, or mount it with flock support";
@@ -174,6 +222,10 @@ impl StagingFile {
         Ok(self.file.write_all_at(bytes, 0)?)
     }
 
+    pub fn set_len(&mut self, len: u64) -> Result<()> {
+        Ok(self.file.set_len(len)?)
+    }
+
     /// Has the disk start on the first `len` bytes, so that the final flush finds little to do.
     pub fn start_writeback(&mut self, len: u64) {
         let whole = len - len % WRITEBACK_NBYTES;
@@ -195,8 +247,8 @@ impl StagingFile {
         }
     }
 
-    /// Makes this file `target`.
-    pub fn publish(mut self, target: &Path, sync: bool) -> Result<()> {
+    /// Makes this file `target`, which may exist if it `replaces`.
+    pub fn publish(&mut self, target: &Path, sync: bool, replaces: bool) -> Result<()> {
         let path = self.path.as_ref().filter(|_| self.not_inherited.is_owner());
         let path =
             path.ok_or_else(|| Error::invalid("a forked child cannot finish its parent's write"))?;
@@ -211,15 +263,15 @@ impl StagingFile {
                 "the file was removed while it was being written",
             ));
         }
-        if path != target && (sync || !exchange(path, target)) {
+        if path != target && (sync || !replaces || !exchange(path, target)) {
             fs::rename(path, target)?;
         }
         self.path = None;
         Ok(())
     }
 
-    /// Lets go of the lock and leaves the file where it is.
-    pub fn leave(mut self) {
+    /// Has the file stay where it is when this is dropped.
+    pub fn leave(&mut self) {
         self.path = None;
     }
 }
@@ -250,15 +302,8 @@ fn exchange(staging: &Path, target: &Path) -> bool {
     };
     // The old file has the staging name for a moment, so it must be locked as a staging file is.
     let mut old = StagingFile::new(old);
-    let Some(metadata) =
-        old.file.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() > 0)
-    else {
-        return false;
-    };
-    old.locked = flock(&old.file, FlockOperation::NonBlockingLockExclusive)
-        .ok()
-        .map(|()| Stamp::of(&metadata));
-    if old.locked.is_some()
+    if old.file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
+        && old.lock().is_ok_and(|locking| locking == Locking::Done)
         && renameat_with(CWD, staging, CWD, target, RenameFlags::EXCHANGE).is_ok()
     {
         old.path = Some(staging.to_owned());
@@ -266,15 +311,14 @@ fn exchange(staging: &Path, target: &Path) -> bool {
     old.path.is_some()
 }
 
-fn create(path: &Path, batch: &Batch) -> Result<File> {
-    let open = || {
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-            .open(path)
-    };
+fn for_writing() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+fn create(path: &Path, must_be_new: bool, batch: &Batch) -> Result<File> {
+    let open = || for_writing().create(true).create_new(must_be_new).open(path);
     match open() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             create_folder(folder_of(path), batch)?;
@@ -313,13 +357,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let target = folder.path().join("object");
         let acquire = || StagingFile::try_acquire(&target, &Batch::new(false)).unwrap().unwrap();
-        let first = acquire();
+        let mut first = acquire();
         fs::remove_file(staging_path(&target)).unwrap();
         let mut second = acquire();
         second.append(b"half").unwrap();
-        assert!(first.publish(&target, false).is_err() && !target.exists());
+        assert!(first.publish(&target, false, true).is_err() && !target.exists());
         second.append(b" and half").unwrap();
-        second.publish(&target, false).unwrap();
+        second.publish(&target, false, true).unwrap();
         assert_eq!(fs::read(&target).unwrap(), b"half and half");
     }
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use arc_swap::ArcSwap;
 use serde_json::{Value, json};
 
+use super::contents::RESERVED;
 use super::document::{self, CONSOLIDATED, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
 use super::json::{Object, unexpected};
 use super::{Format, OpenOptions, group, node};
@@ -108,7 +109,8 @@ fn refresh_upwards(node: &Location, format: Format, change: Change, batch: &Batc
         refresh(node, "", format, change, batch)?;
     }
     let (mut below, mut path) = (node.clone(), String::new());
-    while let Some((parent, name)) = below.split() {
+    // What is being written aside is nobody's member yet.
+    while let Some((parent, name)) = below.split().filter(|(_, name)| !name.starts_with(RESERVED)) {
         path = if path.is_empty() { name.to_owned() } else { format!("{name}/{path}") };
         let group = match document::load(&parent, Some(format)) {
             Ok(Some(group)) if !group.document.is_array => group,

@@ -1,209 +1,118 @@
-//! Making and removing a node, so that a half-done one is never taken for whole.
-//!
-//! A new node's document is written last, and an old node's documents are removed first. In
-//! between, a marker says that the folder's contents are swath's to clear.
+//! Creating arrays and groups.
 
-use super::Format;
+use super::chunks::Chunks;
 use super::consolidated::{self, Change};
-use super::document::{self, Document, NAMES, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
+use super::contents::{Contents, Survey, is_chunk_name};
+use super::document::Document;
+use super::folder::{Folder, Populate, check_vacant};
+use super::json::Object;
+use super::node::Access;
+use super::{Array, ArrayOptions, Format, Group, Metadata, OpenOptions, Replacement, Values};
 use crate::base::error::At;
-use crate::store::{Batch, Entry, Location, Staged, staged_name};
-use crate::{Error, ErrorKind, Result};
+use crate::store::{Batch, Locate, Location, Stamp};
+use crate::{Result, Selection};
 
-/// Marks a folder whose node is being written or removed.
-pub(crate) const MARKER: &str = ".swath-unfinished";
-/// Where an array that will replace a local one is written, so that a failure leaves the old.
-const REPLACEMENT: &str = ".swath-replacement";
-
-/// What a folder holds.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Contents {
-    Nothing,
-    Node,
-    /// What a killed creation or removal left.
-    Unfinished,
-    Other,
+/// Whether `location` has neither a node nor other files, so that a new node would have it alone.
+///
+/// # Errors
+/// Those of the store.
+pub fn is_vacant(location: impl Locate) -> Result<bool> {
+    Ok(matches!(Contents::of(&location.locate()?)?, Contents::Nothing | Contents::Unfinished))
 }
 
-/// Writes a new array's chunks into a folder.
-pub(super) type Populate<'a> = &'a dyn Fn(&Location, &Batch) -> Result<()>;
-
-pub(super) fn create(
-    location: &Location,
-    document: &Document,
-    overwrite: bool,
-    batch: &Batch,
-    populate: Option<Populate<'_>>,
-) -> Result<()> {
-    let (text, attributes) = (
-        document::readable(&document.contents()).at(location)?,
-        document::readable(&document.attributes).at(location)?,
-    );
-    if location.as_path().is_some_and(|path| path.is_file()) {
-        return Err(Error::new(ErrorKind::Exists, "a file is already here").at(location));
-    }
-    // Of two that create the same node, the second waits here and then finds the first's.
-    let mut staged = batch.stage(&location.join(document.name()))?;
-    let found = inspect(location)?;
-    match found {
-        Contents::Node if !overwrite => {
-            return Err(Error::new(
-                ErrorKind::Exists,
-                "an array or group is already here, and overwriting was not asked for",
-            )
-            .at(location));
-        }
-        Contents::Other if overwrite || document.is_array => return Err(not_zarr(location)),
-        _ => {}
+impl OpenOptions {
+    /// Creates an array, with `values` in all of it if they are given.
+    ///
+    /// The array appears only once it is whole. On a local disk, a node that it overwrites stays
+    /// until then too. Files that are not Zarr's are never removed.
+    ///
+    /// # Errors
+    /// [`Exists`](crate::ErrorKind::Exists) if a node is there and `overwrite` is not set, if the
+    /// folder holds only other files, or if some would be lost. Of writers that create the same
+    /// node at once, all but one get it. Bad options are [`Invalid`](crate::ErrorKind::Invalid).
+    pub fn create_array(
+        &self,
+        location: impl Locate,
+        options: &ArrayOptions,
+        values: Option<Values<'_>>,
+    ) -> Result<Array> {
+        let location = location.locate()?;
+        self.create_described(options.metadata().at(&location)?, location, values)
     }
 
-    // The documents are written out before anything is removed, in case there is no room for them.
-    staged.append(text.as_bytes())?;
-    let has_attributes = document.format == Format::V2 && !document.attributes.is_empty();
-    let mut staged_attributes =
-        has_attributes.then(|| batch.stage(&location.join(ZATTRS))).transpose()?;
-    staged_attributes.iter_mut().try_for_each(|staged| staged.append(attributes.as_bytes()))?;
+    /// Creates a group. Other files in its folder stay, and nodes there become its members.
+    ///
+    /// # Errors
+    /// As [`create_array`](Self::create_array), except that other files are in the way only if
+    /// `overwrite` is set.
+    pub fn create_group(
+        &self,
+        location: impl Locate,
+        format: Format,
+        attributes: Object,
+    ) -> Result<Group> {
+        let (location, document) = (location.locate()?, Document::of_group(format, attributes));
+        self.create(&location, &document, None)?;
+        Ok(Group::new(location, document, self.access_to_new(), None))
+    }
 
-    let mut must_unmark = matches!(found, Contents::Node | Contents::Unfinished);
-    match populate {
-        Some(populate) if found == Contents::Node && location.as_path().is_some() => {
-            replace(location, batch, populate)?
+    pub(super) fn create_described(
+        &self,
+        mut metadata: Metadata,
+        location: Location,
+        values: Option<Values<'_>>,
+    ) -> Result<Array> {
+        let (access, everything) = (self.access_to_new(), Selection::all(&metadata.shape));
+        if let Some(values) = &values {
+            values.check(metadata.data_type(), None)?;
+            values.layout.broadcast_to(everything.shape())?;
         }
-        Some(populate) => {
-            if must_unmark { clear(location, batch) } else { mark(location) }?;
-            must_unmark = true;
-            if let Err(error) = populate(location, &batch.private()) {
-                // The first error is the one to report, and the marker covers whatever stays. The
-                // lock is held meanwhile, or the next creator's chunks could be removed too.
-                let _ = remove_contents(location, batch);
-                drop((staged, staged_attributes));
-                let _ = location.as_path().map(std::fs::remove_dir);
-                return Err(error);
+        let populate = values.as_ref().map(|values| {
+            |location: &Location, batch: &Batch| {
+                access.write(Chunks::of(location, &metadata), &everything, values, true, batch)
             }
+        });
+        let stamp =
+            self.create(&location, &metadata.document, populate.as_ref().map(|it| it as _))?;
+        metadata.document.stamp = stamp;
+        Ok(Array::new(metadata, location, access))
+    }
+
+    /// Returns the stamp of a local document.
+    fn create(
+        &self,
+        location: &Location,
+        document: &Document,
+        populate: Option<Populate<'_>>,
+    ) -> Result<Option<Stamp>> {
+        let batch = self.batch()?;
+        let mut folder = Folder::claim(location, self.overwrite, &batch)?;
+        if folder.contents != Contents::Other || document.is_array || self.overwrite {
+            check_vacant(location, folder.contents, self.overwrite)?;
         }
-        None if must_unmark => clear(location, batch)?,
-        None => {}
-    }
-    staged_attributes.map(Staged::commit).transpose()?;
-    if must_unmark {
-        batch.finish()?;
-    }
-    staged.commit()?;
-    if must_unmark {
-        location.join(MARKER).remove(batch)?;
-    }
-    consolidated::announce(location, document.format, Change::Tree, batch)
-}
-
-/// Removes the node at `location` and all below it.
-pub(crate) fn remove(location: &Location, format: Format, batch: &Batch) -> Result<()> {
-    // What a link points to may belong to another hierarchy too.
-    if !location.as_path().is_some_and(|path| path.is_symlink()) {
-        clear(location, batch)?;
-    }
-    location.remove(batch)?;
-    consolidated::announce(location, format, Change::Tree, batch)
-}
-
-pub(crate) fn inspect(location: &Location) -> Result<Contents> {
-    let entries = location.list()?;
-    let has = |names: &[&str]| {
-        entries.iter().any(|entry| !entry.is_folder && names.contains(&&*entry.name))
-    };
-    Ok(if has(&[ZARR_JSON, ZARRAY, ZGROUP]) {
-        Contents::Node
-    } else if has(&[MARKER]) {
-        Contents::Unfinished
-    } else if entries
-        .iter()
-        .all(|entry| is_lock(entry) || [ZATTRS, ".DS_Store"].contains(&&*entry.name))
-    {
-        if has(&[ZATTRS]) { Contents::Unfinished } else { Contents::Nothing }
-    } else {
-        Contents::Other
-    })
-}
-
-pub(crate) fn not_zarr(location: &Location) -> Error {
-    Error::new(
-        ErrorKind::Exists,
-        "this folder has files but is not a Zarr array or group, so it is left alone",
-    )
-    .at(location)
-}
-
-fn replace(location: &Location, batch: &Batch, populate: Populate<'_>) -> Result<()> {
-    let fresh = location.join(REPLACEMENT);
-    fresh.remove(batch)?;
-    if let Err(error) = populate(&fresh, batch).and_then(|()| batch.finish()) {
-        let _ = fresh.remove(batch);
-        return Err(error);
-    }
-    clear_except(location, Some(REPLACEMENT), batch)?;
-    for Entry { name, .. } in fresh.list()? {
-        if let (Some(from), Some(to)) =
-            (fresh.join(&name).as_path(), location.join(&name).as_path())
-        {
-            std::fs::rename(from, to).at(location)?;
+        match folder.contents {
+            Contents::Node(_) if location.as_path().is_some() => {
+                let replacement = Replacement::of(folder)?;
+                let aside = Folder::claim(replacement.location(), true, &batch)?;
+                let stamp = aside.fill(document, populate)?;
+                return replacement.commit().map(|()| stamp);
+            }
+            Contents::Node(_) | Contents::Unfinished => {
+                // What could not be written must not cost the old node.
+                document.text().at(location)?;
+                folder.clear(&Survey::of(location, |name| {
+                    document.is_array && is_chunk_name(name)
+                })?)?
+            }
+            Contents::Nothing | Contents::Other => {}
         }
+        let stamp = folder.fill(document, populate)?;
+        consolidated::announce(location, document.format, Change::Tree, &batch).map(|()| stamp)
     }
-    fresh.remove(batch)
-}
 
-/// Empties a node's folder, leaving the marker.
-pub(crate) fn clear(location: &Location, batch: &Batch) -> Result<()> {
-    clear_except(location, None, batch)
-}
-
-pub(super) fn clear_except(location: &Location, spared: Option<&str>, batch: &Batch) -> Result<()> {
-    mark(location)?;
-    let entries = location.list()?;
-    remove_documents(location, &entries, batch)?;
-    batch.finish()?;
-    let is_spared =
-        |entry: &Entry| entry.name == MARKER || Some(&*entry.name) == spared || is_lock(entry);
-    let is_doomed = |entry: &&Entry| !is_spared(entry) && !NAMES.contains(&&*entry.name);
-    location.remove_members(&entries.iter().filter(is_doomed).cloned().collect::<Vec<_>>(), batch)
-}
-
-/// An array that had lost only some chunks would read as if they held the fill value.
-fn remove_documents(node: &Location, entries: &[Entry], batch: &Batch) -> Result<()> {
-    let documents: Vec<&str> =
-        entries.iter().map(|entry| &*entry.name).filter(|name| NAMES.contains(name)).collect();
-    let is_array = documents.is_empty()
-        || document::load(node, None)
-            .is_ok_and(|loaded| loaded.is_some_and(|loaded| loaded.document.is_array));
-    documents.iter().try_for_each(|name| node.join(name).remove(batch))?;
-    for child in entries
-        .iter()
-        .filter(|entry| entry.is_folder && !is_array)
-        .map(|entry| node.join(&entry.name))
-    {
-        if !child.as_path().is_some_and(|path| path.is_symlink()) {
-            remove_documents(&child, &child.list()?, batch)?;
-        }
+    fn access_to_new(&self) -> Access {
+        Access::new(Self { writable: true, ..self.clone() })
     }
-    Ok(())
-}
-
-fn remove_contents(location: &Location, batch: &Batch) -> Result<()> {
-    // Marking again would need room, and the disk may be full.
-    let members =
-        location.list()?.into_iter().filter(|entry| entry.name != MARKER && !is_lock(entry));
-    members
-        .map(|entry| entry.name)
-        .chain([MARKER.to_owned()])
-        .try_for_each(|name| location.join(&name).remove(batch))
-}
-
-/// The marker guards against a killed process, whose writes the kernel keeps, so it is not flushed.
-pub(super) fn mark(location: &Location) -> Result<()> {
-    location.join(MARKER).put(b"", &Batch::new(false).private())
-}
-
-/// Whether this is the staging file of a document, which is also its lock.
-fn is_lock(entry: &Entry) -> bool {
-    staged_name(&entry.name).is_some_and(|name| name == MARKER || NAMES.contains(&name))
 }
 
 #[cfg(test)]

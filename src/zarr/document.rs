@@ -114,6 +114,18 @@ impl Document {
         contents
     }
 
+    /// That document as text, unless it or the attributes could not be read back.
+    pub fn text(&self) -> Result<String> {
+        self.separate_attributes().map(readable).transpose()?;
+        readable(&self.contents())
+    }
+
+    /// The attributes, if they need a document of their own.
+    pub fn separate_attributes(&self) -> Option<&Object> {
+        Some(&self.attributes)
+            .filter(|attributes| self.format == Format::V2 && !attributes.is_empty())
+    }
+
     /// This node with its main document replaced by `contents`.
     pub fn with_contents(&self, contents: Object) -> Result<Self> {
         match self.format {
@@ -168,11 +180,7 @@ pub(super) fn load_all(nodes: &[Location], format: Option<Format>) -> Result<Vec
 
 /// The document at `location`.
 pub(super) fn read(location: &Location) -> Result<Option<(Object, Option<Stamp>)>> {
-    let stamp = location.as_path().map(Stamp::at).transpose().at(location)?;
-    if stamp == Some(None) {
-        return Ok(None);
-    }
-    location.open(USUAL)?.map(|object| Ok((parse(&object)?, stamp.flatten()))).transpose()
+    location.open(USUAL)?.map(|object| Ok((parse(&object)?, object.stamp()))).transpose()
 }
 
 /// Makes a node of the documents that `get` finds, asking for no more than it needs.

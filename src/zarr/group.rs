@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::consolidated::{self, Members, Snapshot};
+use super::consolidated::{self, Change, Members, Snapshot};
+use super::contents::{Contents, RESERVED};
 use super::document::{self, Document, Loaded, NAMES};
+use super::folder::Folder;
 use super::json::Object;
 use super::node::{self, Access};
-use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values, create};
+use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values};
+use crate::base::error::At;
 use crate::base::lock;
 use crate::engine::{Cost, pool};
 use crate::store::{Locate, Location, check_key};
@@ -171,22 +174,27 @@ impl Group {
         overwrite: bool,
     ) -> Result<Array> {
         let options = ArrayOptions { format: self.format(), ..options.clone() };
-        options.metadata()?;
-        self.options_for_new(path, overwrite)?.create_array(self.below(path)?, &options, values)
+        let (location, metadata) = (self.below(path)?, options.metadata());
+        let metadata = metadata.at(&location)?;
+        self.options_for_new(path, overwrite)?.create_described(metadata, location, values)
     }
 
     /// Removes the node at `path` and all below it.
     ///
     /// # Errors
-    /// [`NotFound`](ErrorKind::NotFound) if no node is there.
+    /// [`NotFound`](ErrorKind::NotFound) if no node is there. [`Exists`](ErrorKind::Exists), with
+    /// nothing removed, if a file that is not Zarr's lies in its folder.
     pub fn remove(&self, path: &str) -> Result<()> {
         let (location, batch) = (self.below(path)?, self.access.batch(&self.location)?);
-        match create::inspect(&location)? {
-            create::Contents::Node | create::Contents::Unfinished => {
-                create::remove(&location, self.format(), &batch)
+        match Contents::of(&location)? {
+            Contents::Nothing | Contents::Other => return Err(node::not_found(&location)),
+            // What a link points to may belong to another hierarchy too.
+            _ if location.as_path().is_some_and(|path| path.is_symlink()) => {
+                location.remove(&batch)?
             }
-            _ => Err(node::not_found(&location)),
+            _ => Folder::claim(&location, true, &batch)?.remove()?,
         }
+        consolidated::announce(&location, self.format(), Change::Tree, &batch)
     }
 
     /// Checks the names in `path` and creates the groups above it.
@@ -195,7 +203,7 @@ impl Group {
         self.below(path)?;
         let is_reserved = |name: &&str| {
             NAMES.contains(name)
-                || name.starts_with(".swath-")
+                || name.starts_with(RESERVED)
                 || name.starts_with("__") && self.format() == Format::V3 && !name.ends_with("__")
         };
         if let Some(name) = path.split('/').find(is_reserved) {
@@ -241,25 +249,6 @@ impl Group {
     }
 }
 
-impl OpenOptions {
-    /// Creates a group.
-    ///
-    /// # Errors
-    /// [`Exists`](ErrorKind::Exists) if a node is there and `overwrite` is not set, or if it is set
-    /// and the folder holds something other than a node.
-    pub fn create_group(
-        &self,
-        location: impl Locate,
-        format: Format,
-        attributes: Object,
-    ) -> Result<Group> {
-        let (location, document) = (location.locate()?, Document::of_group(format, attributes));
-        let access = Access::new(Self { writable: true, ..self.clone() });
-        create::create(&location, &document, self.overwrite, &access.batch(&location)?, None)?;
-        Ok(Group::new(location, document, access, None))
-    }
-}
-
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Group({})", self.location)
@@ -301,7 +290,7 @@ pub(super) fn descend(
                     .join(prefixes[i].trim_end_matches('/'))
                     .list()?
                     .into_iter()
-                    .filter(|entry| entry.is_folder);
+                    .filter(|entry| entry.is_folder && !entry.name.starts_with(RESERVED));
                 Ok(folders
                     .map(|entry| format!("{}{}", prefixes[i], entry.name))
                     .collect::<Vec<_>>())

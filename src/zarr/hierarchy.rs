@@ -1,10 +1,11 @@
 //! Everything below a location, for the tools that go through all of it.
 
 use super::consolidated::{self, Snapshot};
+use super::contents::Contents;
 use super::document::{self, Document, Loaded};
-use super::{Array, Metadata, OpenOptions, create, group, node};
+use super::{Array, Metadata, OpenOptions, group, node};
 use crate::layout::PerAxis;
-use crate::store::{Location, Prefetch};
+use crate::store::Location;
 use crate::{Error, ErrorKind, Result};
 
 /// A node and all below it.
@@ -53,7 +54,7 @@ impl Member {
     /// The array that this is, open for reading.
     pub fn array(&self, root: &Location) -> Result<Array> {
         let location = root.join(&self.path);
-        let metadata = Array::interpret(&location, self.document.clone())?;
+        let metadata = Metadata::found_at(&location, self.document.clone())?;
         Ok(Array::new(metadata, location, node::Access::new(OpenOptions::default())))
     }
 }
@@ -82,8 +83,8 @@ pub(crate) fn each_object(
 }
 
 fn absent(root: &Location) -> Error {
-    match root.join(create::MARKER).open(Prefetch::Nothing) {
-        Ok(Some(_)) => {
+    match Contents::of(root) {
+        Ok(Contents::Unfinished) => {
             let message =
                 "what is here is unfinished; if it was being converted, run that again to resume";
             Error::new(ErrorKind::NotFound, message).at(root)

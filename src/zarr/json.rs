@@ -2,7 +2,11 @@
 //!
 //! zarr-python stores bare `NaN` and `Infinity`, and integers of any size, which a
 //! [`serde_json::Value`] cannot hold. In a parsed value each stands as
-//! `{"$swath::literal": "NaN"}`, and it is written back as it was found.
+//! `{"$swath::literal": "NaN"}`. It also stores half a surrogate pair, as in `"\udce9"`, which a
+//! `String` cannot hold; that stands as U+FFFD, U+FDD0 and the four digits. All are written back as
+//! they were found.
+
+use std::ops::Range;
 
 use serde_json::Map;
 pub use serde_json::Value;
@@ -14,6 +18,8 @@ const MAX_VALUES: usize = 8 << 20;
 /// The most that a value takes once parsed: a list of one item has room for four.
 const VALUE_NBYTES: usize = 4 * size_of::<Value>() + 32;
 const LITERAL: &str = "$swath::literal";
+/// U+FDD0 is a noncharacter, which Unicode sets aside for a program's own use.
+const SURROGATE: &str = "\u{fffd}\u{fdd0}";
 
 /// A JSON object that keeps the order of its keys.
 pub type Object = Map<String, Value>;
@@ -25,37 +31,33 @@ pub type Object = Map<String, Value>;
 pub fn parse(text: &[u8]) -> Result<Value> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let (mut wrapped, mut copied, mut at, mut values) = (Vec::new(), 0, 0, 0);
+    let mut replace = |range: Range<usize>, parts: &[&[u8]]| {
+        wrapped.extend(&text[copied..range.start]);
+        wrapped.extend(parts.concat());
+        copied = range.end;
+    };
     while let Some(&byte) = text.get(at) {
-        let len = match byte {
-            b' ' | b'\n' | b':' | b'}' | b']' => {
-                at += 1;
-                continue;
+        at += match byte {
+            b' ' | b'\n' | b':' | b'}' | b']' => 1,
+            b',' | b'[' | b'{' => {
+                values += 1 + usize::from(byte == b'{');
+                1
             }
-            b'"' => string_len(&text[at..]),
-            b',' | b'[' | b'{' => 1,
-            _ => text[at..]
-                .iter()
-                .take_while(|&&byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
-                .count()
-                .max(1),
+            b'"' => string_len(&text[at..], |escape| {
+                let (start, end) = (at + escape, at + escape + 6);
+                replace(start..end, &[SURROGATE.as_bytes(), &text[start + 2..end]]);
+            }),
+            _ => {
+                let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+                let token = &text[at..][..text[at..].iter().take_while(is_part).count().max(1)];
+                if is_literal(token) {
+                    let parts = [b"{\"", LITERAL.as_bytes(), b"\":\"", token, b"\"}"];
+                    replace(at..at + token.len(), &parts);
+                    values += 2;
+                }
+                token.len()
+            }
         };
-        if len > 1 && byte != b'"' && is_literal(&text[at..at + len]) {
-            wrapped.extend(
-                [
-                    &text[copied..at],
-                    b"{\"",
-                    LITERAL.as_bytes(),
-                    b"\":\"",
-                    &text[at..at + len],
-                    b"\"}",
-                ]
-                .concat(),
-            );
-            copied = at + len;
-            values += 2;
-        }
-        values += usize::from(matches!(byte, b',' | b'[')) + 2 * usize::from(byte == b'{');
-        at += len;
         if values > MAX_VALUES {
             return Err(Error::invalid(format!("the metadata has more than {MAX_VALUES} values")));
         }
@@ -79,6 +81,21 @@ pub fn parse_object(text: &[u8]) -> Result<Object> {
 /// Writes an object, indented.
 pub fn to_string(object: &Object) -> String {
     let text = serde_json::to_string_pretty(object).expect("JSON values always serialize");
+    let text = if text.contains(LITERAL) { unwrap_literals(&text) } else { text };
+    if text.is_ascii() { text } else { restore_surrogates(&text) }
+}
+
+fn restore_surrogates(text: &str) -> String {
+    let mut parts = text.split(SURROGATE);
+    let mut restored = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let is_ours = surrogate(part.as_bytes()).is_some();
+        restored.extend([if is_ours { "\\u" } else { SURROGATE }, part]);
+    }
+    restored
+}
+
+fn unwrap_literals(text: &str) -> String {
     // Inside a string these quotes would be escaped, so this matches only keys.
     let key = format!("\"{LITERAL}\": \"");
     let mut parts = text.split(&key);
@@ -163,13 +180,31 @@ fn brief(value: &Value) -> String {
     text
 }
 
-/// The length of the string at the start of `text`, with both quotes.
-fn string_len(text: &[u8]) -> usize {
+/// The length of the string at the start of `text`, with both quotes. Gives `lone` the place of each
+/// escape that is half a surrogate pair.
+fn string_len(text: &[u8], mut lone: impl FnMut(usize)) -> usize {
+    let escaped = |at: usize| surrogate(text.get(at..)?.strip_prefix(b"\\u")?);
     let mut at = 1;
     while at < text.len() && text[at] != b'"' {
-        at += 1 + usize::from(text[at] == b'\\');
+        at += match text[at] {
+            b'\\' => match (escaped(at), escaped(at + 6)) {
+                (None, _) => 2,
+                (Some(..0xdc00), Some(0xdc00..)) => 12,
+                (Some(_), _) => {
+                    lone(at);
+                    6
+                }
+            },
+            _ => 1,
+        };
     }
     text.len().min(at + 1)
+}
+
+/// The surrogate whose four hexadecimal digits start `text`.
+fn surrogate(text: &[u8]) -> Option<u16> {
+    let unit = u16::from_str_radix(str::from_utf8(text.get(..4)?).ok()?, 16).ok()?;
+    (0xd800..0xe000).contains(&unit).then_some(unit)
 }
 
 fn is_literal(token: &[u8]) -> bool {
@@ -191,6 +226,13 @@ mod tests {
         let object = parse_object(format!("\u{feff}{text}\r\n").as_bytes()).unwrap();
         assert!(as_float(&object["a"][0]).unwrap().is_nan());
         assert_eq!(to_string(&object).replace([' ', '\n'], ""), text.replace(' ', ""));
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_survives_a_rewrite() {
+        let text = r#"{"caf\udce9":["\ud83d","\ud83d\ud83d\ude00\ude00","\\ud83d"]}"#;
+        let written = to_string(&parse_object(text.as_bytes()).unwrap());
+        assert_eq!(written.replace([' ', '\n'], ""), text.replace(r"\ud83d\ude00", "😀"));
     }
 
     #[test]

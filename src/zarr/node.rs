@@ -6,7 +6,7 @@ use super::chunks::ChunkCache;
 use super::consolidated::{self, Change, Snapshot};
 use super::document::{self, Document, Loaded, ZATTRS};
 use super::json::Object;
-use super::{Array, Format, Group};
+use super::{Array, Format, Group, Metadata};
 use crate::store::{Batch, Locate, Location};
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -31,7 +31,7 @@ pub enum Node {
 pub struct OpenOptions {
     /// Allow changes. A new node always does.
     pub writable: bool,
-    /// When creating, replace a node that is already there. Nothing else is ever replaced.
+    /// When creating, replace a node that is already there. Files that are not Zarr's are never removed.
     pub overwrite: bool,
     /// Keep up to this many bytes of decoded chunks.
     pub cache: Option<usize>,
@@ -62,6 +62,10 @@ impl OpenOptions {
         let (location, changes) = (location.locate()?, consolidated::changes());
         let loaded = document::load(&location, self.format)?.ok_or_else(|| not_found(&location))?;
         Node::from_loaded(location, loaded, Access::new(self.clone()), changes)
+    }
+
+    pub(super) fn batch(&self) -> Result<Batch> {
+        Ok(Batch::new(self.sync.unwrap_or(Settings::current()?.sync)))
     }
 }
 
@@ -95,7 +99,7 @@ impl Node {
     ) -> Result<Self> {
         Ok(match document.is_array {
             true => {
-                Self::Array(Array::new(Array::interpret(&location, document)?, location, access))
+                Self::Array(Array::new(Metadata::found_at(&location, document)?, location, access))
             }
             false => Self::Group(Group::new(location, document, access, snapshot)),
         })
@@ -155,7 +159,7 @@ impl Access {
             )
             .at(location));
         }
-        Ok(Batch::new(self.options.sync.unwrap_or(Settings::current()?.sync)))
+        self.options.batch()
     }
 }
 

@@ -71,7 +71,7 @@ impl Array {
                 .enumerate()
                 .map(|(at, &len)| if at == axis { old.shape[at]..len } else { 0..len }),
         );
-        self.write_to(self.chunks(&new), &tail, &values, false, &batch)?;
+        self.access.write(self.chunks(&new), &tail, &values, false, &batch)?;
         self.publish(edit, &known, new, &batch)?;
         Ok(shape)
     }

@@ -53,6 +53,9 @@ def to_zarr(
     chunks may have any shape, and writers of one shard lose nothing, so `safe_chunks` and
     `align_chunks` have no effect. For a `DataTree`, `encoding` is keyed by group first.
 
+    On a local disk, what `mode="w"` replaces stays until the new group is whole, unless `compute`
+    is false.
+
     Returns:
         With `compute=False`, a Dask `Delayed` that writes the chunked variables.
     """
@@ -77,25 +80,43 @@ def to_zarr(
     if getattr(store, "read_only", False):
         raise ValueError("the store is read-only")
 
-    root = _open_root(address, mode, bool(path), zarr_format)
-    top = _open_below(root, path, mode) if path else root
-    writer, targets = ArrayWriter(), []  # type: ignore[no-untyped-call]
-    for name, part, part_encoding in parts:
-        target = _Target(
-            top if name == "." else _open_below(top, name, mode),
-            mode,
-            append_dim=append_dim,
-            write_region=dict(region) if isinstance(region, dict) else region,
-            write_empty=write_empty_chunks,
-        )
-        part = target._validate_and_autodetect_region(part)
-        target._validate_encoding(part_encoding)
-        writers.dump_to_store(part, target, writer, encoding=part_encoding)  # type: ignore[no-untyped-call]
-        targets.append(target)
-    if mode != "r+" and consolidated in (None, True):
-        swath.consolidate(root)
-    writes = writer.sync(compute, chunkmanager_store_kwargs)  # type: ignore[no-untyped-call]
-    return targets[0] if compute else delayed_close_after_writes(writes, targets[0])  # type: ignore[no-untyped-call]
+    def write(top: swath.Group, root: swath.Group) -> Any:
+        writer = ArrayWriter()  # type: ignore[no-untyped-call]
+        for name, part, part_encoding in parts:
+            target = _Target(
+                top if name == "." else _open_below(top, name, mode),
+                mode,
+                append_dim=append_dim,
+                write_region=dict(region) if isinstance(region, dict) else region,
+                write_empty=write_empty_chunks,
+            )
+            part = target._validate_and_autodetect_region(part)
+            target._validate_encoding(part_encoding)
+            writers.dump_to_store(part, target, writer, encoding=part_encoding)  # type: ignore[no-untyped-call]
+        if mode != "r+" and consolidated in (None, True):
+            swath.consolidate(root)
+        return writer.sync(compute, chunkmanager_store_kwargs)  # type: ignore[no-untyped-call]
+
+    def write_aside(folder: str) -> None:
+        top = swath.create_group(folder, zarr_format=_new_format(root.zarr_format if root else zarr_format))
+        write(top, root or top)
+
+    root = _open_root(address, mode, True, zarr_format) if path else None
+    if mode == "w" and compute:
+        old = _swath.Place(*address, writable=True) if root is None else _place_of(root.get(path))
+        if old and old.replace(write_aside):
+            return _Target(_as_group(wrap(old.open())), mode)
+    top = _open_below(root, path, mode) if root else _open_root(address, mode, False, zarr_format)
+    writes, target = write(top, root or top), _Target(top, mode)
+    return target if compute else delayed_close_after_writes(writes, target)  # type: ignore[no-untyped-call]
+
+
+def _place_of(node: swath.Array | swath.Group | None) -> _swath.Place | None:
+    return None if node is None else node._native.place
+
+
+def _new_format(given: int | None) -> Any:
+    return given or zarr.config.get("default_zarr_format")
 
 
 def _is_read_from(dataset: Dataset, url: str) -> bool:
@@ -118,9 +139,11 @@ def _open_root(
         except FileNotFoundError:
             if mode == "r+":
                 raise
+    elif mode == "w-" and not _swath.Place(*address).is_vacant():
+        raise FileExistsError(f'{_swath.Place(*address)}: this is not empty, which mode "w-" requires')
     try:
         overwrite = mode == "w" and not is_parent
-        new_format = zarr_format or zarr.config.get("default_zarr_format")
+        new_format = _new_format(zarr_format)
         return swath.create_group(url, zarr_format=new_format, overwrite=overwrite, storage_options=options)
     except FileExistsError:
         if not keeps:

@@ -114,7 +114,12 @@ impl Remote {
     /// Removes this object and all below it.
     pub(super) fn remove_all(&self) -> Result<()> {
         self.each_page(|page| self.delete(page.into_iter().map(|meta| meta.location).collect()))?;
-        if self.key().is_empty() { Ok(()) } else { self.delete(vec![self.path()?]) }
+        if self.key().is_empty() { Ok(()) } else { self.remove() }
+    }
+
+    /// Removes this object.
+    pub(super) fn remove(&self) -> Result<()> {
+        self.delete(vec![self.path()?])
     }
 
     /// Removes `members` of this folder: its objects in bulk, with no listing.

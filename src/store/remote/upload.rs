@@ -156,7 +156,7 @@ impl Upload {
 
     pub(in crate::store) fn delete(self) -> Result<()> {
         match self.mode {
-            PutMode::Overwrite => self.remote.delete(vec![self.remote.path()?]),
+            PutMode::Overwrite => self.remote.remove(),
             PutMode::Create => Ok(()),
             PutMode::Update(_) => Err(cannot_update("has no conditional delete")),
         }
@@ -254,6 +254,17 @@ impl Drop for Upload {
                 let _ = abort.await;
             }
         });
+    }
+}
+
+impl Remote {
+    /// Stores `bytes` unless the object exists, and says whether it did. A store with no
+    /// conditional PUT always does.
+    pub(in crate::store) fn put_new(&self, bytes: Vec<u8>) -> Result<bool> {
+        match wait(put(self.clone(), bytes.into(), PutMode::Create, false)) {
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 }
 

@@ -47,6 +47,12 @@ impl Archive {
         Some(Self { file, found: PerProcess::new() })
     }
 
+    /// Whether it was found to be a zip file, and is not known to have gone.
+    pub fn is_open(&self) -> bool {
+        matches!(*lock(self.found.get(Mutex::default)), Found::File(_))
+            && self.file.as_path().is_none_or(|path| path.is_file())
+    }
+
     /// The rest of `location`'s name, after this one's.
     pub fn key_of<'a>(&self, location: &'a Location) -> &'a str {
         let rest = location.key().get(self.file.key().len() + 1..).unwrap_or_default();
@@ -66,9 +72,5 @@ impl Archive {
         let directory = file.map(Directory::read).transpose().at(&self.file)?.map(Arc::new);
         *lock(kept) = directory.clone().map_or(Found::NoFile, Found::File);
         Ok(directory)
-    }
-
-    fn forget(&self) {
-        *lock(self.found.get(Mutex::default)) = Found::Unknown;
     }
 }

@@ -51,9 +51,7 @@ impl Location {
         }
         writer.finish().map_err(refused)?.flush()?;
         check()?;
-        staged.commit()?;
-        target.archive.iter().for_each(|archive| archive.forget());
-        Ok(())
+        staged.commit()
     }
 }
 
@@ -91,13 +89,8 @@ mod tests {
         let zip =
             Location::parse(format!("memory://{name}/x.zip"), &StorageOptions::new()).unwrap();
         folder.pack_zip(&zip, &batch).unwrap();
-        let bytes = read(&zip).unwrap().unwrap();
+        let bytes = zip.get().unwrap().unwrap();
         (zip, bytes)
-    }
-
-    fn read(location: &Location) -> Result<Option<Vec<u8>>> {
-        let whole = |object: crate::store::Object| Ok(object.read(0..object.len())?.to_vec());
-        location.open(Prefetch::Nothing)?.map(whole).transpose()
     }
 
     #[test]
@@ -106,7 +99,7 @@ mod tests {
         let entry = |name: &str, is_folder| Entry { name: name.into(), is_folder };
         assert_eq!(zip.list().unwrap(), [entry("a", true), entry("a.json", false)]);
         assert_eq!(zip.join("a").list().unwrap(), [entry("b", true), entry("empty", false)]);
-        let found = ["a/b/c", "a/empty", "a/b"].map(|key| read(&zip.join(key)).unwrap());
+        let found = ["a/b/c", "a/empty", "a/b"].map(|key| zip.join(key).get().unwrap());
         assert_eq!(found, [Some(b"deep".to_vec()), Some(Vec::new()), None]);
         assert!(zip.join("a").overlaps(&zip).unwrap());
     }
@@ -120,7 +113,7 @@ mod tests {
             flipped[at] ^= 0x81;
             for damaged in [&flipped, &bytes[..at]] {
                 file.put(damaged, &Batch::new(false)).unwrap();
-                if let Ok(Some(found)) = read(&zip.join("a/b/c")) {
+                if let Ok(Some(found)) = zip.join("a/b/c").get() {
                     assert_eq!(found, b"deep", "byte {at}");
                 }
             }

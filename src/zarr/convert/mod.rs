@@ -41,6 +41,7 @@ use self::plan::Context;
 pub use self::run::{Run, Share};
 use self::site::{Kind, Site};
 pub use self::source::{Slices, Source, Take};
+use super::contents::{CONVERSION, is_chunk_name};
 use super::document::Document;
 use super::hierarchy::Member;
 use crate::base::digest;
@@ -149,7 +150,7 @@ impl Conversion {
     /// # Errors
     /// [`Exists`](crate::ErrorKind::Exists), and those of the store.
     pub fn check_target(&self) -> Result<()> {
-        self.site()?.check(self.0.options.overwrite).map(drop)
+        self.site()?.check(self.0.options.overwrite, |name| self.needs(name)).map(drop)
     }
 
     /// Converts, or resumes doing so. `progress` is called from any thread, but by one at a time,
@@ -173,6 +174,13 @@ impl Conversion {
     /// process is writing is a [`Conflict`](crate::ErrorKind::Conflict).
     pub fn begin(&self) -> Result<Run> {
         Run::begin(self)
+    }
+
+    /// Whether the result may have a member of this name at its top.
+    fn needs(&self, name: &str) -> bool {
+        let groups = self.0.groups.iter().map(|group| &*group.path);
+        let mut paths = self.arrays().iter().map(ArrayPlan::path).chain(groups);
+        paths.any(|path| path == name) || self.0.groups.is_empty() && is_chunk_name(name)
     }
 
     fn site(&self) -> Result<Site> {
@@ -199,7 +207,7 @@ fn check_apart(source: &Location, target: &Location, options: &Options) -> Resul
     }
     let Some(scratch) = &options.scratch else { return Ok(()) };
     // Scratch goes into a new folder of its own, which may lie beside either of them.
-    let inside = scratch.join(".swath-convert");
+    let inside = scratch.join(CONVERSION);
     if inside.overlaps(source)? || inside.overlaps(target)? {
         return Err(
             Error::invalid("the scratch folder lies inside the source or the target").at(scratch)

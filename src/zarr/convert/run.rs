@@ -12,11 +12,12 @@ use super::tiles::{Tasks, Tiles};
 use super::{Conversion, Progress, route::Route};
 use crate::base::{digest, lock};
 use crate::engine::{self, Cost, Outcome, pool};
-use crate::store::{Batch, Location, Staged};
+use crate::store::{Batch, Location};
 use crate::zarr::chunks::Chunks;
 use crate::zarr::document::{self, Document, ZATTRS};
+use crate::zarr::folder::Folder;
 use crate::zarr::npy::Draft;
-use crate::zarr::{Format, Metadata, consolidated};
+use crate::zarr::{Metadata, consolidated};
 use crate::{Error, ErrorKind, Result};
 
 /// Arrays up to this size are converted side by side.
@@ -33,7 +34,7 @@ pub struct Run {
     is_resumed: bool,
     rounds: Vec<Vec<Step>>,
     batch: Batch,
-    lock: Staged,
+    folder: Folder,
 }
 
 /// Some tasks of one pass over one array, for [`Conversion::work`].
@@ -61,15 +62,16 @@ struct Step {
 impl Run {
     pub(super) fn begin(conversion: &Conversion) -> Result<Self> {
         let (site, batch, arrays) = (conversion.site()?, conversion.batch()?, conversion.arrays());
-        site.check(conversion.0.options.overwrite)?;
+        let (options, is_needed) = (&conversion.0.options, |name: &str| conversion.needs(name));
+        site.check(options.overwrite, is_needed)?;
         let cost = Cost { work: arrays.len() << 20, memory: 0 };
         let surveys = pool::map(arrays.len(), cost, |array| survey(&arrays[array], array))?;
         let editions: Option<Vec<u64>> = surveys.iter().map(|(edition, _)| *edition).collect();
         let (plan, source) = (conversion.digest(), editions.map(digest));
 
-        let lock = site.lock(&batch)?;
+        let mut folder = site.claim(&batch)?;
         let fresh = Journal { plan, source, replaces: false, phase: Phase::Copying(0) };
-        let (journal, is_resumed) = site.enter(fresh, &conversion.0.options, &batch)?;
+        let (journal, is_resumed) = site.enter(&mut folder, fresh, options, is_needed)?;
         // Arrays that need scratch take turns, so that it never holds more than one.
         let mut rounds = vec![Vec::new()];
         for (_, mut steps) in surveys {
@@ -79,7 +81,7 @@ impl Run {
             }
         }
         let conversion = conversion.clone();
-        let mut run = Self { conversion, site, journal, is_resumed, rounds, batch, lock };
+        let mut run = Self { conversion, site, journal, is_resumed, rounds, batch, folder };
         if is_resumed {
             run.forget_finished()?;
         }
@@ -184,7 +186,8 @@ impl Run {
             return Err(Error::invalid("the conversion has tasks left").at(&self.site.target));
         }
         let (planned, batch) = (&self.conversion.0, &self.batch);
-        let (root, format) = (self.site.settle(&mut self.journal, batch)?, planned.options.format);
+        self.site.begin_finishing(&mut self.journal, batch)?;
+        let (root, format) = (self.site.data(&self.journal), planned.options.format);
         let arrays = planned.arrays.iter();
         let mut documents: Vec<(&str, &Document)> =
             arrays.filter_map(|array| Some((array.path(), &array.metadata()?.document))).collect();
@@ -194,27 +197,19 @@ impl Run {
         }
 
         // In v2 a node's attributes come before the document that makes it one.
-        let attributes =
-            documents.iter().filter(|(_, it)| format == Format::V2 && !it.attributes.is_empty());
-        put_all(
-            attributes.map(|(path, it)| (root.join(path).join(ZATTRS), it.attributes.clone())),
-            batch,
-        )?;
+        let attributes = documents.iter().filter_map(|(path, it)| {
+            Some((root.join(path).join(ZATTRS), it.separate_attributes()?.clone()))
+        });
+        put_all(attributes, batch)?;
         let located =
             |(path, it): &(&str, &Document)| (root.join(path).join(it.name()), it.contents());
         put_all(documents.iter().filter(|(path, _)| !path.is_empty()).map(located), batch)?;
         batch.finish()?;
-        let mut lock = Some(self.lock);
-        if let Some((location, contents)) =
-            documents.iter().find(|(path, _)| path.is_empty()).map(located)
-        {
-            let own = lock.take_if(|lock| lock.location().key() == location.key());
-            document::publish(own.map_or_else(|| batch.stage(&location), Ok)?, &contents)?;
-        }
+        put_all(documents.iter().filter(|(path, _)| path.is_empty()).map(located), batch)?;
         for group in planned.groups.iter().rev().filter(|group| group.is_consolidated) {
             consolidated::write(&root.join(&group.path), format, batch)?;
         }
-        self.site.leave(&root, format, batch)
+        self.site.leave(self.folder, &self.journal, format)
     }
 
     /// Drops the rounds that the journal has as done, and the tasks whose objects all exist.
@@ -255,7 +250,7 @@ impl Conversion {
         let is_ours = |journal: &Journal| {
             self.ticket(journal) == share.ticket
                 && journal.plan == self.digest()
-                && journal.phase < Phase::Clearing
+                && journal.phase < Phase::Finishing
         };
         let journal = site.journal()?.filter(is_ours).filter(|_| share.array < self.arrays().len());
         let message = "this worker does not see the conversion here; \
@@ -282,7 +277,7 @@ impl Conversion {
     ) -> Result<()> {
         let plan = &self.arrays()[share.array];
         let (location, draft) = (site.data(journal).join(&plan.path), &mut None);
-        let scratch = plan.relay.as_ref().map(|(metadata, _)| chunks_of(&site.scratch, metadata));
+        let scratch = plan.relay.as_ref().map(|(metadata, _)| Chunks::of(&site.scratch, metadata));
         let (reader, writer) = match (scratch, &plan.output) {
             (Some(scratch), _) if share.is_to_scratch => {
                 (plan.input.reader(), Writer::Zarr(scratch))
@@ -292,7 +287,7 @@ impl Conversion {
                 match output {
                     Output::Zarr(it) => Writer::Zarr(Chunks {
                         encoding: &it.encoding,
-                        ..chunks_of(&location, &it.metadata)
+                        ..Chunks::of(&location, &it.metadata)
                     }),
                     Output::Npy(header) => {
                         Writer::Npy(draft.insert(Draft::open(&location, header)?))
@@ -366,11 +361,6 @@ fn forget_stored(
         }
         Ok(())
     })
-}
-
-fn chunks_of<'a>(location: &'a Location, metadata: &'a Metadata) -> Chunks<'a> {
-    let Metadata { keys, encoding, shape, .. } = metadata;
-    Chunks { location, keys: *keys, encoding, shape, indexes: None, decoded: None }
 }
 
 fn put_all(

@@ -9,22 +9,18 @@
 //! Objects appear whole, so one that exists is done. Documents are written only after every chunk,
 //! the root's last, so until then no reader finds an array.
 
-use std::fs;
-
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Options;
 use crate::base::digest;
 use crate::base::error::At;
-use crate::store::{Batch, Location, Prefetch, Staged};
+use crate::store::{Batch, Locate, Location, Prefetch};
 use crate::zarr::consolidated::{self, Change};
-use crate::zarr::create::{self, Contents, MARKER};
-use crate::zarr::document::{self, ZARR_JSON};
-use crate::zarr::{Format, npy};
+use crate::zarr::contents::{CONVERSION, Contents, JOURNAL, Survey};
+use crate::zarr::folder::{self, Folder};
+use crate::zarr::{Format, document, npy};
 use crate::{Error, ErrorKind, Result};
-
-const WORK: &str = ".swath-convert";
 
 /// What a target is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,11 +35,8 @@ pub enum Kind {
 pub enum Phase {
     /// This many rounds of tasks are done.
     Copying(u64),
-    /// The old array or group is being removed.
-    Clearing,
-    /// The new chunks are taking its place.
-    Moving,
-    Publishing,
+    /// The documents are being written into the target.
+    Finishing,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,9 +74,9 @@ impl Site {
     pub fn new(target: &Location, kind: Kind, options: &Options) -> Result<Self> {
         let mut temporary = None;
         let work = match target.split().filter(|_| kind != Kind::Folder) {
-            None => target.join(WORK),
+            None => target.join(CONVERSION),
             Some((folder, name)) if folder.as_path().is_some() => {
-                folder.join(&format!(".{name}{WORK}"))
+                folder.join(&format!(".{name}{CONVERSION}"))
             }
             Some((folder, _)) => {
                 folder.check_writable()?;
@@ -92,7 +85,8 @@ impl Site {
                 Location::local(temporary.insert(made.at("a temporary folder")?).path())?
             }
         };
-        let own = |folder: &Location| folder.join(&format!("{WORK}-{:016x}", digest(target.key())));
+        let own =
+            |folder: &Location| folder.join(&format!("{CONVERSION}-{:016x}", digest(target.key())));
         let scratch = options.scratch.as_ref().map_or_else(|| work.join("scratch"), own);
         Ok(Self { target: target.clone(), kind, work, scratch, _temporary: temporary })
     }
@@ -103,68 +97,66 @@ impl Site {
         if is_aside { self.work.join("new") } else { self.target.clone() }
     }
 
-    /// What is in the target's place, unless that may not be replaced.
-    pub fn check(&self, overwrite: bool) -> Result<Contents> {
-        let exists = |message| Err(Error::new(ErrorKind::Exists, message).at(&self.target));
+    /// What is in the target's place, unless that may not be replaced. The result needs the names in
+    /// the target that `is_needed` says.
+    pub fn check(&self, overwrite: bool, is_needed: impl Fn(&str) -> bool) -> Result<Contents> {
+        let (target, file) = (&self.target, Contents::Node(Format::default()));
         let found = match self.kind {
-            Kind::Folder if self.target.as_path().is_some_and(|path| path.is_file()) => {
-                return exists("a file is already here");
-            }
             Kind::Folder => {
-                self.target.check_writable().and_then(|()| create::inspect(&self.target))?
+                folder::check_no_file(target)?;
+                target.check_writable().and_then(|()| Contents::of(target))?
             }
-            _ if self.target.open(Prefetch::Nothing)?.is_none_or(|file| file.len() == 0) => {
+            _ if target.open(Prefetch::Nothing)?.is_none_or(|file| file.len() == 0) => {
                 Contents::Nothing
             }
-            Kind::Zip if create::inspect(&self.target)? != Contents::Node => {
-                return exists("this zip file is not a Zarr array or group, so it is left alone");
+            Kind::Zip if !Contents::of(&target.locate()?)?.is_node() => {
+                let message = "this zip file is not a Zarr array or group, so it is left alone";
+                return Err(Error::new(ErrorKind::Exists, message).at(target));
             }
-            Kind::Zip | Kind::Npy => Contents::Node,
+            Kind::Zip | Kind::Npy => file,
         };
-        let is_ending =
-            || Ok::<_, Error>(self.journal()?.is_some_and(|it| it.phase >= Phase::Clearing));
-        match found {
-            Contents::Other => Err(create::not_zarr(&self.target)),
-            Contents::Node if !overwrite && !is_ending()? => {
-                exists("it already exists, and overwriting was not asked for")
-            }
-            found => Ok(found),
+        let is_finishing =
+            || Ok::<_, Error>(self.journal()?.is_some_and(|it| it.phase == Phase::Finishing));
+        folder::check_vacant(target, found, overwrite || found.is_node() && is_finishing()?)?;
+        if self.kind == Kind::Folder && found.is_node() && overwrite {
+            Survey::of(target, is_needed)?;
         }
+        Ok(found)
     }
 
-    /// Shuts out other conversions, and any creation of a Zarr v3 node, until this is dropped.
-    pub fn lock(&self, batch: &Batch) -> Result<Staged> {
+    /// Shuts out other conversions, and any creation of a node, until this is dropped.
+    pub fn claim(&self, batch: &Batch) -> Result<Folder> {
         let folder = if self.kind == Kind::Folder { &self.target } else { &self.work };
-        let mut lock = batch.stage_lazily(folder.join(ZARR_JSON));
-        lock.holds_lock().map_err(|error| match error.kind() {
-            ErrorKind::Conflict => {
-                Error::new(error.kind(), "another process is writing it").at(&self.target)
-            }
-            _ => error,
-        })?;
-        Ok(lock)
+        let busy = || Error::new(ErrorKind::Conflict, "another process is writing it");
+        Folder::try_claim(folder, batch)?.ok_or_else(|| busy().at(&self.target))
     }
 
     /// Takes up the work that `fresh` describes where it was left, and else clears the way for it.
     /// Returns the journal, and whether it is an earlier run's.
     pub fn enter(
         &self,
+        folder: &mut Folder,
         mut fresh: Journal,
         options: &Options,
-        batch: &Batch,
+        is_needed: impl Fn(&str) -> bool,
     ) -> Result<(Journal, bool)> {
-        let found = self.check(options.overwrite)?;
+        let batch = &folder.batch.clone();
+        let found = match self.kind {
+            Kind::Folder => folder.contents,
+            Kind::Zip | Kind::Npy => self.check(options.overwrite, &is_needed)?,
+        };
         // A node that appeared over unfinished chunks is another writer's.
         let is_ours = |old: &Journal| {
             self.kind != Kind::Folder
-                || old.replaces
-                || old.phase >= Phase::Clearing
-                || found == Contents::Unfinished
+                || old.phase == Phase::Finishing
+                || old.replaces == found.is_node()
         };
         if let Some(old) = self.journal()?.filter(is_ours) {
             let changed = match (old.plan == fresh.plan, old.source == fresh.source) {
-                (true, true) if fresh.source.is_some() => return Ok((old, true)),
-                (true, true) if found != Contents::Node => None,
+                (true, true) if fresh.source.is_some() => {
+                    return Ok((old, true));
+                }
+                (true, true) if !found.is_node() => None,
                 (true, _) => Some("the source has changed since"),
                 (false, _) => Some("it had another source or other options"),
             };
@@ -174,20 +166,19 @@ impl Site {
                 );
                 return Err(Error::new(ErrorKind::Exists, message).at(&self.target));
             }
-        } else if found == Contents::Node && !options.overwrite {
-            return Err(create::not_zarr(&self.target));
+        } else if folder.is_contested() && !options.overwrite {
+            return Err(folder::contested(&self.target));
         }
+        folder::check_vacant(&self.target, found, options.overwrite)?;
 
-        self.work.join("journal").remove(batch)?;
+        self.work.join(JOURNAL).remove(batch)?;
         self.scratch.remove(batch)?;
         match (self.kind, found) {
-            (Kind::Folder, Contents::Nothing) => create::mark(&self.target)?,
-            (Kind::Folder, Contents::Node) if self.target.as_path().is_some() => {
+            (Kind::Folder, Contents::Node(_)) if self.target.as_path().is_some() => {
                 fresh.replaces = true
             }
-            (Kind::Folder, _) => {
-                create::clear(&self.target, batch)?;
-                consolidated::announce(&self.target, options.format, Change::Tree, batch)?;
+            (Kind::Folder, Contents::Node(_) | Contents::Unfinished) => {
+                folder.clear(&Survey::of(&self.target, is_needed)?)?
             }
             _ => {}
         }
@@ -199,15 +190,13 @@ impl Site {
     pub fn journal(&self) -> Result<Option<Journal>> {
         let parse = |fields: Value| {
             let phase = match fields["phase"].as_str() {
-                Some("clearing") => Phase::Clearing,
-                Some("moving") => Phase::Moving,
-                Some("publishing") => Phase::Publishing,
+                Some("finishing") => Phase::Finishing,
                 _ => Phase::Copying(fields["phase"].as_u64()?),
             };
             let (plan, replaces) = (fields["plan"].as_u64()?, fields["replaces"].as_bool()?);
             Some(Journal { plan, source: fields["source"].as_u64(), replaces, phase })
         };
-        match document::read(&self.work.join("journal")) {
+        match document::read(&self.work.join(JOURNAL)) {
             // A crash can cut a journal that was not flushed.
             Err(error) if error.kind() == ErrorKind::Invalid => Ok(None),
             read => Ok(read?.and_then(|(fields, _)| parse(fields.into()))),
@@ -219,60 +208,41 @@ impl Site {
         journal.phase = phase;
         let phase = match phase {
             Phase::Copying(rounds) => json!(rounds),
-            Phase::Clearing => json!("clearing"),
-            Phase::Moving => json!("moving"),
-            Phase::Publishing => json!("publishing"),
+            Phase::Finishing => json!("finishing"),
         };
         let Journal { plan, source, replaces, .. } = journal;
         let fields =
             json!({ "plan": plan, "source": source, "replaces": replaces, "phase": phase });
         batch.finish()?;
-        self.work.join("journal").put(fields.to_string().as_bytes(), batch)?;
+        self.work.join(JOURNAL).put(fields.to_string().as_bytes(), batch)?;
         batch.finish()
     }
 
-    /// Puts the chunks where their documents will be, and says where that is.
-    pub fn settle(&self, journal: &mut Journal, batch: &Batch) -> Result<Location> {
-        let data = self.data(journal);
-        if self.kind != Kind::Folder {
-            return Ok(data);
-        }
-        if journal.replaces && journal.phase <= Phase::Clearing {
-            self.record(journal, Phase::Clearing, batch)?;
-            create::clear_except(&self.target, Some(WORK), batch)?;
-            self.record(journal, Phase::Moving, batch)?;
-        }
-        if journal.phase == Phase::Moving {
-            data.list()?.iter().try_for_each(|entry| {
-                rename(&data.join(&entry.name), &self.target.join(&entry.name), batch)
-            })?;
-        }
-        self.record(journal, Phase::Publishing, batch)?;
-        Ok(self.target.clone())
+    /// Notes that documents are about to be written, if that is where readers will find them.
+    pub fn begin_finishing(&self, journal: &mut Journal, batch: &Batch) -> Result<()> {
+        let is_in_target = self.kind == Kind::Folder && !journal.replaces;
+        if is_in_target { self.record(journal, Phase::Finishing, batch) } else { Ok(()) }
     }
 
-    /// Makes the finished `data` the target, if it is not there already, and tidies up.
-    pub fn leave(&self, data: &Location, format: Format, batch: &Batch) -> Result<()> {
+    /// Makes the finished data the target, if it is not there already, and tidies up.
+    pub fn leave(&self, mut folder: Folder, journal: &Journal, format: Format) -> Result<()> {
+        let (data, batch) = (&self.data(journal), &folder.batch.clone());
+        // With the journal gone first, no later run trusts what is left.
+        let forget = || {
+            batch.finish()?;
+            self.scratch.remove(batch)?;
+            self.work.join(JOURNAL).remove(batch)
+        };
         match self.kind {
-            Kind::Folder => {
-                self.target.join(MARKER).remove(batch)?;
-                consolidated::announce(&self.target, format, Change::Tree, batch)?;
-            }
+            Kind::Folder if journal.replaces => return folder.replace(CONVERSION, data, forget),
+            Kind::Folder => consolidated::announce(&self.target, format, Change::Tree, batch)?,
             Kind::Zip => data.pack_zip(&self.target, batch)?,
-            Kind::Npy if self.target.as_path().is_some() => rename(data, &self.target, batch)?,
+            Kind::Npy if self.target.as_path().is_some() => data.rename(&self.target, batch)?,
             Kind::Npy => npy::send(data, &self.target, batch)?,
         }
-        batch.finish()?;
-        self.scratch.remove(batch)?;
-        // With the journal gone first, no later run trusts what is left.
-        self.work.join("journal").remove(batch)?;
-        self.work.remove(batch)
+        forget()?;
+        self.work.remove(batch)?;
+        folder.release();
+        Ok(())
     }
-}
-
-fn rename(from: &Location, to: &Location, batch: &Batch) -> Result<()> {
-    let (from, to) = (from.to_parts().0, to.to_parts().0);
-    fs::rename(&from, &to).at(to.display())?;
-    batch.changed(&to);
-    Ok(())
 }

@@ -1,11 +1,13 @@
 //! The keys under which chunks and shards are stored.
 
 use std::fmt::Write;
+use std::fs::DirEntry;
 
 use serde_json::Value;
 
 use crate::Result;
 use crate::layout::PerAxis;
+use crate::store::Location;
 use crate::zarr::json::{self, unexpected};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,4 +69,13 @@ impl KeyEncoding {
         let object: PerAxis<u64> = parts.map(|part| part.parse().ok()).collect::<Option<_>>()?;
         (object.len() == ndim && self.key(&object) == key).then_some(object)
     }
+}
+
+/// Whether a local v2 array has its chunks in folders. Old writers did that without saying so.
+pub(super) fn are_nested(array: &Location) -> bool {
+    let is_chunk = |member: &DirEntry| {
+        member.file_name().as_encoded_bytes().iter().all(|byte| b"0123456789.".contains(byte))
+    };
+    let first = array.as_path().and_then(|path| path.read_dir().ok()?.flatten().find(is_chunk));
+    first.is_some_and(|member| member.path().is_dir())
 }

@@ -15,10 +15,11 @@ use serde_json::Value;
 
 pub(crate) use self::keys::KeyEncoding;
 use super::DataType;
-use super::chunks::Encoding;
+use super::chunks::{Chunks, Encoding};
 use super::document::Document;
 use super::json::{self, Object, unexpected};
 use crate::layout::{Axis, Index, PerAxis, Selection, checked_product, show};
+use crate::store::Location;
 use crate::{Error, Result};
 
 /// The most dimensions of an array, which is NumPy's limit.
@@ -97,6 +98,27 @@ impl Metadata {
             }
         };
         Ok(Self { document, shape: shape.into(), keys, encoding: Arc::new(encoding) })
+    }
+
+    /// [`new`](Self::new), for the document of the array at `location`.
+    pub(crate) fn found_at(location: &Location, document: Document) -> Result<Self> {
+        let name = document.name();
+        let mut metadata = Self::new(document).map_err(|error| error.at(location.join(name)))?;
+        if metadata.format() == Format::V2
+            && metadata.shape.len() > 1
+            && !metadata.fields().contains_key("dimension_separator")
+            && keys::are_nested(location)
+        {
+            metadata.keys.separator = '/';
+        }
+        Ok(metadata)
+    }
+
+    /// The same array, after a `change` to its document that leaves the fields alone.
+    pub(crate) fn with_document(&self, change: impl FnOnce(&mut Document)) -> Self {
+        let mut changed = self.clone();
+        change(&mut changed.document);
+        changed
     }
 
     /// The version of the format.
@@ -182,6 +204,14 @@ impl Metadata {
             axis.lengths().iter().all(|&len| len == axis.longest()).then(|| axis.longest())
         };
         self.encoding.grid.axes.iter().map(regular).collect()
+    }
+}
+
+impl<'a> Chunks<'a> {
+    /// The objects at `location` that `metadata` describes, with nothing kept between calls.
+    pub(crate) fn of(location: &'a Location, metadata: &'a Metadata) -> Self {
+        let Metadata { keys, encoding, shape, .. } = metadata;
+        Self { location, keys: *keys, encoding, shape, indexes: None, decoded: None }
     }
 }
 

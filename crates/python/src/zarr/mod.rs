@@ -119,6 +119,21 @@ impl Place {
         })
         .map(Group)
     }
+
+    fn is_vacant(&self, py: Python<'_>) -> PyResult<bool> {
+        detached(py, || swath::zarr::is_vacant(&self.location))
+    }
+
+    /// Has `write` create a node at the path that it is given, which then takes the place of the
+    /// local node here. False, with nothing done, if there is no such node.
+    fn replace(&self, write: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let begin = || self.options.begin_replacing(&self.location);
+        let Some(replacement) = detached(write.py(), begin)? else { return Ok(false) };
+        let written = write.call1((replacement.location().to_parts().0.into_os_string(),));
+        let is_whole = written.is_ok();
+        detached(write.py(), move || if is_whole { replacement.commit() } else { Ok(()) })?;
+        written.map(|_| true)
+    }
 }
 
 impl Place {
@@ -146,12 +161,20 @@ fn object(text: &str) -> PyResult<Object> {
     attached(|| json::parse_object(text.as_bytes()))
 }
 
-/// The change to attributes that removes the `removed` keys, or all if `None`, and adds those of `added`.
+fn name(text: &str) -> PyResult<String> {
+    attached(|| Ok(json::parse(text.as_bytes())?.as_str().unwrap_or_default().to_owned()))
+}
+
+/// The change to attributes that removes the `removed` keys, or all if `None`, and adds those of
+/// `added`. All are JSON text.
 fn attribute_change(
     added: &str,
     removed: Option<Vec<String>>,
 ) -> PyResult<impl FnMut(&mut Object) + Send + use<>> {
     let added = object(added)?;
+    let removed =
+        removed.map(|keys| keys.iter().map(|key| name(key)).collect::<PyResult<Vec<_>>>());
+    let removed = removed.transpose()?;
     Ok(move |attributes: &mut Object| {
         attributes.retain(|key, _| removed.as_ref().is_some_and(|removed| !removed.contains(key)));
         attributes.extend(added.clone());
