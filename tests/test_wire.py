@@ -159,6 +159,7 @@ def test_typical_data_shrinks():
         (np.arange(count).astype("M8[s]").astype("M8[ns]"), 0.002),
         (rng.integers(10, size=count), 0.08),
         (np.where(rng.random(count) < 0.01, rng.random(count), 0), 0.04),
+        (rng.normal(0, 0.05, count).astype("float32"), 0.87),
         (np.tile(rng.random(2048), count // 2048), 0.05),
     ]:
         assert sent_nbytes(sent) < most * sent.nbytes, sent.dtype

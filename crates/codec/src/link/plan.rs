@@ -14,10 +14,10 @@ const BLOCK_LEN: usize = 128 << 10;
 const FAR_WINDOW: usize = 128 << 10;
 
 /// For each plain byte: the receiver's new memory, which a raw segment does not need.
-const OUTPUT_TIME: f32 = 0.2;
+const OUTPUT_TIME: f32 = 0.1;
 /// For each coded byte: the sender's new memory, and the copy into it.
-const FRAME_TIME: f32 = 0.35;
-const SHUFFLE_TIME: f32 = 0.08;
+const FRAME_TIME: f32 = 0.13;
+const SHUFFLE_TIME: f32 = 0.06;
 const DELTA_TIME: f32 = 0.1;
 const PACKING_TIME: f32 = 0.12;
 /// For each segment: what a look at it takes, and what coding it takes, however short it is.
@@ -126,7 +126,7 @@ impl<'a> Survey<'a> {
                 self.width,
                 near.zstd,
             )?;
-            let far_time = 0.1 + near.zstd_time(len) * size / near.zstd + self.price * size;
+            let far_time = 0.1 + zstd_time(&near, len) * size / near.zstd + self.price * size;
             if size < 0.5 * near.zstd && far_time < time {
                 (time, method) = (far_time, Method::Zstd);
             }
@@ -170,7 +170,7 @@ impl<'a> Survey<'a> {
         let histogram = Histogram::of(sample);
         let size = histogram.huffman_bits() / 8.0;
         let fitting = 10_000.0 * self.width as f32 / self.plain.len() as f32;
-        let time = 0.8 + size + fitting + self.price * (0.01 + size + 70.0 / len as f32);
+        let time = 0.55 + 0.5 * size + fitting + self.price * (0.01 + size + 70.0 / len as f32);
         best = quicker(best, (time, Method::Huffman(Box::new(histogram))));
         // Bytes that are all about equally common seldom repeat, and the search is the dearest part of a survey.
         if size < 0.6 {
@@ -187,7 +187,8 @@ impl<'a> Survey<'a> {
     /// The better of the codecs that look for matches, and its time, for streams of `len` bytes.
     fn matched(&self, estimate: &Estimate, len: usize) -> (f32, Method) {
         let lz4 = estimate.lz4_time() + self.price * 1.2 * estimate.lz4;
-        let zstd = estimate.zstd_time(len) + self.price * (1.1 * estimate.zstd + 60.0 / len as f32);
+        let zstd =
+            zstd_time(estimate, len) + self.price * (1.1 * estimate.zstd + 60.0 / len as f32);
         quicker((lz4, Method::Lz4), (zstd, Method::Zstd))
     }
 }
@@ -207,7 +208,12 @@ fn filter_time(filter: Filter) -> f32 {
     let shuffle = match filter.width {
         1 => 0.0,
         2 | 4 | 8 | 16 => SHUFFLE_TIME,
-        _ => 8.0 * SHUFFLE_TIME,
+        _ => 10.0 * SHUFFLE_TIME,
     };
     shuffle + DELTA_TIME * filter.delta as f32
+}
+
+/// Without the margin, sparse arrays go to zstd where LZ4 gets them there sooner.
+fn zstd_time(estimate: &Estimate, len: usize) -> f32 {
+    0.1 + estimate.zstd_time(len)
 }
