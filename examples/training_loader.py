@@ -60,6 +60,9 @@ def prepare(folder: Path) -> None:
 def train(patches: Patches) -> tuple[int, int]:
     """One epoch. Returns how many patches were told right, and how many were seen."""
     batches = grain.MapDataset.source(patches).shuffle(seed=0).batch(32).to_iter_dataset()
+    # Small batches go by pipe. Grain frees shared memory in the background, and may not be done at exit.
+    options = grain.experimental.DatasetOptions(min_shm_size=1 << 20)
+    batches = grain.experimental.WithOptionsIterDataset(batches, options)
     right = seen = 0
     for batch in batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=2)):
         guesses = batch["patch"].mean(axis=(1, 2, 3)) > 112  # In place of a model.

@@ -17,6 +17,7 @@ PAGES = [
 def run(script, folder):
     done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert "leaked" not in done.stderr
     return done.stdout
 
 
