@@ -73,6 +73,15 @@ def test_names_and_attributes_cannot_drive_a_terminal(line):
     assert not {"\x1b", "\x9b"} & set(output)
 
 
+@pytest.mark.parametrize("line", ["info g {}", "info --{}", "cat r -r {}", "{}", "info {}"])
+def test_an_argument_that_an_error_repeats_cannot_drive_a_terminal(line):
+    screen, terminal = pty.openpty()
+    subprocess.run([*COMMAND, *line.format(HOSTILE + "\x1b]0;title\a").split()], stderr=terminal)
+    output = os.read(screen, 1 << 16).decode()
+    assert "<i>" in output
+    assert not {"\x1b", "\x9b", "\a"} & set(output)
+
+
 def test_a_notebook_gets_names_and_attributes_as_text(group):
     for page in (group._repr_html_(), group["sub/a"]._repr_html_()):
         assert ("<i>" in page, "&lt;i&gt;" in page, "(8, 32, 48)" in page) == (False, True, True)
@@ -146,6 +155,12 @@ def test_show_draws_the_slice(selection, key):
     with image.open("a.png") as picture:
         np.testing.assert_allclose(np.asarray(picture), DATA[key] / 4, atol=0.5)
     assert f"to {DATA[key].max()}" in run(f"show g/sub/a {selection}")
+
+
+def test_show_names_an_array_without_the_signature_in_its_url(web):
+    swath.create(web.folder / "a", data=DATA)
+    output = run(f"show {web.url}/a?signature=hunter2")
+    assert ("a[4, 0:32, 0:48]" in output, "hunter2" in output) == (True, False)
 
 
 def test_a_closed_pipe_is_no_failure_and_completions_name_the_options():

@@ -22,6 +22,7 @@ use clap::{Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use crate::base::error::Printable;
 use crate::{Cancel, Error, ErrorKind};
 pub use console::ByteProgress;
 use console::Console;
@@ -34,9 +35,14 @@ use console::Console;
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let command = match Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
-        Err(error) => {
-            let _ = error.print();
-            return if error.use_stderr() { 2 } else { 0 };
+        Err(error) if error.use_stderr() => {
+            // It repeats arguments, which may be the names of anybody's files.
+            error.to_string().lines().for_each(|line| console::note(Printable(line)));
+            return 2;
+        }
+        Err(help) => {
+            let _ = help.print();
+            return 0;
         }
     };
     let mut console = Console::new();

@@ -60,11 +60,8 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let slice = Slice::new(&array.metadata(), args.selection.as_deref().unwrap_or_default(), side)
         .map_err(Failure::Usage)?;
     let picture = Picture::new(&slice.read(&array)?, args.range, args.colors);
-    let caption = format!(
-        "{}[{slice}]: {}",
-        args.path.file_name().unwrap_or_default().display(),
-        picture.legend
-    );
+    let name = array.location().split().map_or("", |(_, name)| name);
+    let caption = format!("{name}[{slice}]: {}", picture.legend);
 
     if let Some(path) = &args.output {
         let file = args.stores.locate(path)?;
