@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import tarfile
@@ -77,6 +78,11 @@ def test_each_format_is_known_by_its_content(swath, tmp_path):
     assert ArrayRecordReader("out").writer_options_string().startswith("group_size:4,")
 
 
+def test_archives_joined_with_cat_are_all_read(swath):
+    swath("pack - out", input=tar_of({"a": b"first"}) + tar_of({}) + tar_of({"b": b"second"}))
+    assert read("out") == [b"first", b"second"]
+
+
 @pytest.mark.parametrize(("count", "sizes"), [(10, [4, 3, 3]), (1, [1, 0, 0]), (0, [0, 0, 0])])
 def test_shards_get_equal_runs_in_order(swath, count, sizes):
     report = json.loads(swath("pack - out --shards 3 --json", input=b"\n".join(numbered(count))))
@@ -91,6 +97,7 @@ BAD_INPUTS = {
     "a.tfrecord": (TFRECORD[:-1], "TFRecord 2"),
     "a.tar": (tar_of({"big": bytes(900)})[:1000], 'middle of "big"'),
     "b.tar": (tar_of({"a": b"a", "b": b"b"})[:1024], "cut short"),
+    "c.tar": (tar_of({"a": b"a"}) + b"something else" * 99, "checksum|cksum"),
     "a.gz": (gzip.compress(b"line\n" * 5000)[:-9], ""),
 }
 
@@ -101,7 +108,7 @@ def test_bad_input_is_named_and_leaves_nothing(swath, tmp_path, name):
     (tmp_path / name).write_bytes(content)
     message = swath(f"pack {name} out", status=1)
     assert f"/{name}: " in message
-    assert cause in message
+    assert re.search(cause, message)
     assert os.listdir() == [name]
 
 
@@ -149,6 +156,14 @@ def test_repair_says_which_records_were_lost(swath, tmp_path):
 def test_repair_finishes_what_a_writer_left_and_keeps_the_original(swath, tmp_path):
     write("whole", numbered(5))
     (tmp_path / ".r.tmp").write_bytes((tmp_path / "whole").read_bytes()[:-65536])
+    (tmp_path / "r.repaired").write_bytes(b"the user's own")
     swath("repair r r")
     assert read("r") == numbered(5)
-    assert sorted(os.listdir()) == [".r.tmp", "r", "whole"]
+    assert sorted(os.listdir()) == [".r.tmp", "r", "r.repaired", "whole"]
+
+
+def test_repairing_an_older_file_in_place_spares_the_unfinished_newer_one(swath, tmp_path):
+    write("r", [b"old"])
+    os.rename(write("newer", [b"new"]), ".r.tmp")
+    swath("repair r r --overwrite")
+    assert (read("r"), read(".r.tmp")) == ([b"old"], [b"new"])

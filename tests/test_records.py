@@ -87,6 +87,15 @@ def test_each_reads_what_the_other_writes(tmp_path, compression, layout):
     assert (tmp_path / "ours").stat().st_size <= 1.03 * (tmp_path / "theirs").stat().st_size
 
 
+@pytest.mark.parametrize("options", ["", "group_size:2", "uncompressed"])
+def test_records_of_many_megabytes_are_read_in_every_way(tmp_path, options):
+    records = [np.random.default_rng(0).bytes(5 << 20), b"long " * (1 << 20), b"short"]
+    reader = ArrayRecordReader(path := write(tmp_path / "r", records, options))
+    assert peer.ArrayRecordReader(path).read_all() == records
+    assert reader.read_all() == list(reader) == list(recover(path)) == records
+    assert reader.read([1, 0, 1]) == [reader[1], reader[0], records[1]]
+
+
 @pytest.mark.parametrize("padding", ["", "pad_to_block_boundary:true"])
 def test_uncompressed_files_match_byte_for_byte_around_a_block_boundary(tmp_path, padding):
     for size in range(65_340, 65_460, 1 if padding else 3):
@@ -214,16 +223,17 @@ def test_ranges_open_no_file_until_it_is_read(tmp_path):
 def test_with_len_iteration_paths_and_buffers(tmp_path):
     grid = np.arange(12, dtype="u2").reshape(3, 4)
     records = [b"a", bytearray(b"b"), memoryview(b"cde")[::2], array.array("I", [1]), grid, grid.T]
+    records.append(np.ones(2, [("Offset", "i4")]))
     with ArrayRecordWriter(tmp_path / "r") as writer:
         for record in records:
             writer.write(record)
-        for not_a_buffer in "text", 5, None:
+        for not_bytes in "text", 5, None, np.array([b"a"], object), np.zeros(1, "i4,O"):
             with pytest.raises(TypeError):
-                writer.write(not_a_buffer)
+                writer.write(not_bytes)
     with pytest.raises(RuntimeError, match="closed"):
         writer.write(b"late")
     with ArrayRecordReader(tmp_path / "r") as reader:
-        assert len(reader) == 6
+        assert len(reader) == 7
         assert list(reader) == [memoryview(record).tobytes() for record in records]
     assert not reader.is_open()
     assert ArrayRecordDataSource(tmp_path / "r").__getitems__([]) == []

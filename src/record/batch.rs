@@ -157,21 +157,16 @@ impl Gathering<'_, '_, '_> {
     /// Copies the wanted records out of `chunk`, so that no more than they is kept.
     fn hand_out(&self, chunk: &Chunk<'_>, first: u64, wanted: &[Wanted]) -> Result<()> {
         let group = chunk.decode((wanted[wanted.len() - 1].record - first) as usize + 1)?;
-        let record = |repeats: &[Wanted]| group.get((repeats[0].record - first) as usize);
-        let distinct = || wanted.chunk_by(|a, b| a.record == b.record);
-        let mut joined = try_vec(distinct().map(|repeats| record(repeats).len()).sum())?;
-        distinct().for_each(|repeats| joined.extend_from_slice(record(repeats)));
-        let (joined, mut start) = (Bytes::from(joined), 0);
-        for repeats in distinct() {
-            let range = start..start + record(repeats).len();
+        let distinct = wanted.chunk_by(|a, b| a.record == b.record);
+        let picks = distinct.clone().map(|repeats| (repeats[0].record - first) as usize);
+        for (repeats, record) in distinct.zip(group.extract(picks)?) {
             for wanted in repeats {
                 let mut slot = lock(&self.slots[wanted.slot]);
-                match slot.lent(range.len()) {
-                    Some(buffer) => buffer.copy_from_slice(&joined[range.clone()]),
-                    None => **slot = Slot::Owned(joined.slice(range.clone())),
+                match slot.lent(record.len()) {
+                    Some(buffer) => buffer.copy_from_slice(&record),
+                    None => **slot = Slot::Owned(record.clone()),
                 }
             }
-            start = range.end;
         }
         Ok(())
     }

@@ -85,17 +85,24 @@ pub fn strip(stored: Fetched<'_>, start: u64, len: usize) -> Result<Fetched<'_>>
     Ok(Fetched::Scratch(buffer))
 }
 
-/// Appends `bytes` as they are stored over `chunk`: with block headers, then zeros to its end.
-pub fn frame(mut bytes: &[u8], chunk: &Range<u64>, out: &mut Scratch) -> Result<()> {
-    let stored = out.grow((chunk.end - chunk.start) as usize)?;
-    for part in between_headers(chunk.start, stored.len()) {
-        let (now, later) = bytes.split_at(part.len().min(bytes.len()));
-        let (filled, zeros) = stored[part.clone()].split_at_mut(now.len());
-        filled.copy_from_slice(now);
-        zeros.fill(0);
-        bytes = later;
-        if let Some(place) = stored[part.end..].first_chunk_mut() {
-            *place = header(chunk.start + part.end as u64, chunk);
+/// Gives `put` the pieces in which `bytes` are stored over `chunk`: with block headers, then zeros
+/// to its end.
+#[inline]
+pub fn frame(
+    mut bytes: &[u8],
+    chunk: &Range<u64>,
+    mut put: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let len = (chunk.end - chunk.start) as usize;
+    for part in between_headers(chunk.start, len) {
+        let now;
+        (now, bytes) = bytes.split_at(part.len().min(bytes.len()));
+        put(now)?;
+        if now.len() < part.len() {
+            put(&vec![0; part.len() - now.len()])?;
+        }
+        if part.end < len {
+            put(&header(chunk.start + part.end as u64, chunk))?;
         }
     }
     Ok(())
@@ -112,7 +119,7 @@ mod tests {
             for len in (40..60).chain(65_500..65_570) {
                 let chunk = start..advance(start, len as u64);
                 let mut stored = Scratch::default();
-                frame(&bytes[..len], &chunk, &mut stored).unwrap();
+                frame(&bytes[..len], &chunk, |piece| Ok(stored.append(piece)?)).unwrap();
                 check(&stored, &chunk).unwrap();
                 let stripped = strip(Fetched::Borrowed(&stored), start, stored.len()).unwrap();
                 assert!(stripped[..len] == bytes[..len], "{len} bytes at {start}");

@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 use swath_codec::{Scratch, highway};
 
@@ -22,6 +23,9 @@ use crate::{Error, Result};
 pub const HEADER: usize = 40;
 /// The most that a header takes in a file, where a block header may cut through it.
 pub const STORED_HEADER: u64 = HEADER as u64 + block::HEADER;
+
+/// A buffer this large is handed out with its records. A smaller one is better kept for the next chunk.
+const UNCOPIED_NBYTES: usize = 4 << 20;
 
 pub const SIGNATURE: u8 = b's';
 pub const METADATA: u8 = b'm';
@@ -177,6 +181,7 @@ impl<'a> Chunk<'a> {
         }
         let (lengths, values) = self.streams()?;
         self.each_end(lengths, |_| {})?;
+        swath_codec::prefer_huge(out);
         values.unpack_into(out, values.len)
     }
 
@@ -217,13 +222,37 @@ impl<'a> Chunk<'a> {
 impl Group<'_> {
     #[inline]
     pub fn get(&self, record: usize) -> &[u8] {
-        let start = record.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.values[start as usize..self.ends[record] as usize]
+        &self.values[span(&self.ends, record)]
+    }
+
+    /// The records numbered `picks`, which rise, in one buffer that holds no others.
+    pub fn extract(
+        self,
+        picks: impl Iterator<Item = usize> + Clone,
+    ) -> Result<impl Iterator<Item = Bytes>> {
+        let Self { ends, values } = self;
+        let nbytes = picks.clone().map(|record| span(&ends, record).len()).sum();
+        let mut joined = match values {
+            Fetched::Scratch(all) if nbytes == all.len() && nbytes >= UNCOPIED_NBYTES => {
+                Bytes::from_owner(all)
+            }
+            _ => {
+                let mut joined = try_vec(nbytes)?;
+                picks.clone().for_each(|record| joined.extend(&values[span(&ends, record)]));
+                joined.into()
+            }
+        };
+        Ok(picks.map(move |record| joined.split_to(span(&ends, record).len())))
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.ends.len()).map(|record| self.get(record))
     }
+}
+
+#[inline]
+fn span(ends: &[u32], record: usize) -> Range<usize> {
+    record.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[record] as usize
 }
 
 /// Appends a simple chunk, with no block headers, of the records that are joined in `values`.
@@ -313,13 +342,34 @@ mod tests {
     }
 
     #[test]
+    fn sizes_that_disagree_under_a_valid_hash_are_named() {
+        for (data, cause) in [
+            (&b"\x00\x02\x03\x03abcde"[..], "lengths of its records"),
+            (b"\x00\x03\x03\x02\x00abcde", "lengths of its records"),
+            (b"\x00\x02\x03\x02abcd", "not the stated 5"),
+            (b"z\x05\xff\xff\xff\xff\x0f\x05", "at most 20"),
+        ] {
+            let mut chunk = [&[0; HEADER], data].concat();
+            Header::seal(&mut chunk, SIMPLE, 2, 5);
+            let error = decode_chunk(&chunk).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+
+    #[test]
     fn huge_counts_under_a_valid_hash_are_refused() {
-        for (records, nbytes) in [(1 << 50, 5), (2, 1 << 50), (1 << 31, 5), (2, 1 << 31)] {
+        for (records, nbytes, cause) in [
+            (1 << 50, 5, "past the limit"),
+            (2, 1 << 50, "past the limit"),
+            (1 << 31, 5, "cut short"),
+            (2, 1 << 31, "not the stated"),
+        ] {
             let mut chunk = encoded(Compression::ZSTD);
             Header::seal(&mut chunk, SIMPLE, records, nbytes);
             let read = Chunk::read(Fetched::Borrowed(&chunk), 64);
             let error = read.and_then(|chunk| chunk.decode(1).map(drop)).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Corrupt);
+            assert!(error.to_string().contains(cause), "{error}");
         }
     }
 }

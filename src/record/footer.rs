@@ -171,3 +171,84 @@ pub fn encode_postscript(footer_position: u64, out: &mut Scratch) -> Result<Head
     let plain = WriterOptions { compression: Compression::None, ..WriterOptions::default() };
     chunk::encode(&[message.len() as u32; 3], &message.repeat(3), &plain, out)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Reader, block};
+    use crate::store::{Batch, Location, Memory};
+
+    /// What a faulty writer says, under valid hashes, of a file of two records.
+    #[derive(Clone, Copy)]
+    struct Claims {
+        /// The version, the number of chunks and the number of records.
+        about: [u64; 3],
+        entries: [[u64; 3]; 2],
+        postscript: [u64; 2],
+    }
+
+    const TRUE: Claims =
+        Claims { about: [1, 2, 2], entries: [[64, 3, 1], [110, 3, 1]], postscript: [156, MAGIC] };
+
+    fn open(Claims { about, entries, postscript }: Claims) -> Result<Reader> {
+        let message = |numbers: &[u64]| {
+            let mut bytes = Vec::new();
+            varint::put_numbers(numbers, &mut bytes);
+            bytes
+        };
+        let mut footer = vec![Vec::new(), message(&entries[0]), message(&entries[1])];
+        varint::put_string(1, &message(&about), &mut footer[0]);
+        let chunks = [
+            (64, vec![b"one".to_vec()]),
+            (110, vec![b"two".to_vec()]),
+            (156, footer),
+            (BLOCK, vec![message(&postscript)]),
+        ];
+        let plain = WriterOptions { compression: Compression::None, ..WriterOptions::default() };
+        let mut bytes = Vec::new();
+        for (position, records) in chunks {
+            let lengths = Vec::from_iter(records.iter().map(|record| record.len() as u32));
+            let mut chunk = Scratch::default();
+            let header = chunk::encode(&lengths, &records.concat(), &plain, &mut chunk)?;
+            bytes.resize(position as usize, 0);
+            block::frame(&chunk, &header.extent(position), |piece| {
+                bytes.extend(piece);
+                Ok(())
+            })?;
+        }
+        bytes.resize(2 * BLOCK as usize, 0);
+        let file = Location::from(Memory::default());
+        file.put(&bytes, &Batch::new(false))?;
+        Reader::open(&file)
+    }
+
+    #[test]
+    fn a_false_claim_under_valid_hashes_is_named() {
+        assert_eq!(open(TRUE).unwrap().read(&[0, 1]).unwrap(), ["one", "two"]);
+        let second = |entry| Claims { entries: [TRUE.entries[0], entry], ..TRUE };
+        for (claims, cause) in [
+            (Claims { postscript: [156, 7], ..TRUE }, "no postscript"),
+            (Claims { postscript: [u64::MAX, MAGIC], ..TRUE }, "puts the footer"),
+            (Claims { about: [2, 2, 2], ..TRUE }, "version 1, found 2"),
+            (Claims { about: [1, 3, 2], ..TRUE }, "counts disagree"),
+            (Claims { about: [1, 2, 1 << 60], ..TRUE }, "counts disagree"),
+            (Claims { about: [1, 2, 3], ..TRUE }, "not the stated 3"),
+            (second([64, 3, 1]), "cannot be at byte 64"),
+            (second([156, 3, 1]), "cannot be at byte 156"),
+            (second([110, 3, u64::MAX]), "cannot be at byte 110"),
+            (second([110, 1 << 32, 1]), "the limit is 4 GiB"),
+            (second([110, 4, 1]), "the footer says 1 of 4"),
+            (Claims { about: [1, 2, 3], ..second([110, 3, 2]) }, "the footer says 2 of 3"),
+        ] {
+            let error = open(claims).and_then(|reader| reader.read(&[0, 1])).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_allocated_for_a_length_that_the_stored_size_makes_unlikely() {
+        let reader = open(Claims { entries: [TRUE.entries[0], [110, 1 << 31, 1]], ..TRUE });
+        assert!(reader.unwrap().known_lens(&[0, 1]).eq([Some(3), None]));
+    }
+}

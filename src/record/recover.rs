@@ -76,19 +76,19 @@ pub struct Repaired {
 
 /// Writes the records that survive in `broken` to `fixed`, which may be the same file.
 ///
-/// The new file has the old one's options, or those that its first chunk suggests.
+/// The new file has the old one's options, or those that its first chunk suggests. What an unfinished
+/// writer of `fixed` left is kept.
 ///
 /// # Errors
 /// Those of [`Recovery::open`] and of a [`Writer`]. `fixed` is then as it was.
 pub fn repair(broken: &Location, fixed: &Location) -> Result<Repaired> {
     let mut recovery = Recovery::open(broken)?;
     let source = recovery.source().clone();
-    // A writer of `fixed` would begin by removing the only copy, so write beside it and rename.
-    let canonical = |location: &Location| location.as_path()?.canonicalize().ok();
-    let leftover = fixed.unfinished().as_ref().and_then(canonical);
-    let is_in_the_way = leftover.is_some() && leftover == canonical(&source);
-    let detour = fixed.as_path().filter(|_| is_in_the_way);
-    let detour = detour.map(|path| (path.with_added_extension("repaired"), path));
+    // A writer of `fixed` would begin by removing what an earlier one left, which may be the only
+    // copy of its records. So write beside that, and rename.
+    let leftover = fixed.unfinished();
+    let leftover = leftover.as_ref().and_then(Location::as_path).filter(|path| path.exists());
+    let detour = leftover.map(|path| path.with_added_extension("repaired")).zip(fixed.as_path());
     let target =
         detour.as_ref().map_or(Ok(fixed.clone()), |(beside, _)| Location::local(beside))?;
 
@@ -196,10 +196,8 @@ impl Recovery {
         }
         let (group_size, compression) = (header.records.min(1 << 30) as u32, chunk.compression()?);
         self.guessed.get_or_insert(WriterOptions { group_size, compression, ..Default::default() });
-        let (mut joined, mut records) = (try_vec(group.values.len())?, try_vec(group.ends.len())?);
-        joined.extend_from_slice(&group.values);
-        let mut joined = Bytes::from(joined);
-        records.extend(group.iter().map(|record| joined.split_to(record.len())));
+        let (count, mut records) = (group.ends.len(), try_vec(group.ends.len())?);
+        records.extend(group.extract(0..count)?);
         self.pending = records.into_iter();
         self.next_record = self.next_record.map(|next| next + header.records);
         Ok(())

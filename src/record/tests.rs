@@ -219,6 +219,23 @@ fn a_failing_store_is_an_error_and_keeps_the_old_file() {
 }
 
 #[test]
+fn a_file_that_is_opened_again_must_have_the_same_chunks() {
+    let file = file_of(&bytes_of(&records(3, 10), ""));
+    let (files, _) = files::Files::new([&file].into_iter(), ReaderOptions::default());
+    let reopen = || files.index(0, &file.open(Prefetch::Nothing)?.unwrap(), 0).map(drop);
+    reopen().and_then(|()| reopen()).unwrap();
+    write(&file, &records(3, 11), "").unwrap();
+    assert_eq!(reopen().unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+#[test]
+fn a_range_that_a_file_lacks_is_an_error() {
+    let part = Part { location: file_of(&bytes_of(&records(3, 10), "")), records: Some(2..9) };
+    let reader = Reader::open_parts(&[part], ReaderOptions::default()).unwrap();
+    assert!(reader.get(1).unwrap_err().to_string().contains("the file has 3"));
+}
+
+#[test]
 fn files_of_one_name_in_different_stores_stay_apart() {
     let parts = [3, 4].map(|len| Part::from(file_of(&bytes_of(&records(1, len), ""))));
     let reader = Reader::open_parts(&parts, ReaderOptions::default()).unwrap();

@@ -238,7 +238,6 @@ impl Parcel for Groups {
             output.put(&header, bytes)?;
             if output.pads {
                 output.pad()?;
-                output.flush()?;
             }
         }
         self.encoded.truncate(0);
@@ -261,7 +260,10 @@ impl Output {
     }
 
     fn put(&mut self, header: &Header, chunk: &[u8]) -> Result<()> {
-        block::frame(chunk, &header.extent(self.position()), &mut self.framed)
+        block::frame(chunk, &header.extent(self.position()), |piece| {
+            self.framed.append(piece)?;
+            if self.framed.len() < 2 * PARCEL_NBYTES { Ok(()) } else { self.flush() }
+        })
     }
 
     /// Adds a chunk of `nbytes` zeros and no records.
@@ -302,6 +304,15 @@ mod tests {
     use super::*;
     use crate::record::Reader;
     use crate::store::Memory;
+
+    #[test]
+    fn a_group_past_the_limit_is_refused() {
+        let file = Location::from(Memory::default());
+        let mut writer = Writer::create(&file, "group_size:9".parse().unwrap()).unwrap();
+        writer.open_group = (1, MAX_CHUNK_NBYTES - 3);
+        writer.write(b"abc").unwrap();
+        assert_eq!(writer.write(b"d").unwrap_err().kind(), ErrorKind::Invalid);
+    }
 
     #[test]
     fn uneven_chunks_give_the_right_records() {

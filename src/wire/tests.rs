@@ -56,6 +56,19 @@ fn any_flipped_bit_or_cut_is_corrupt() {
 }
 
 #[test]
+fn a_frame_that_is_used_in_place_is_verified_with_its_label() {
+    let items = noise(100);
+    let message = dumps(&items, &Options::default()).unwrap();
+    assert_eq!(Header::parse(message.header(), b"other").unwrap_err().kind(), ErrorKind::Corrupt);
+    let header = Header::parse(message.header(), b"").unwrap();
+    let mut frame = message.frames().next().unwrap().to_vec();
+    assert_eq!(Received::new(header, &[&frame, b"x"]).unwrap_err().kind(), ErrorKind::Corrupt);
+    frame[7] ^= 1;
+    let error = Received::new(header, &[&frame]).unwrap().in_place().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Corrupt);
+}
+
+#[test]
 fn impossible_sizes_under_a_valid_checksum_are_corrupt() {
     for (nbytes, itemsize, segment_len, stored_len) in [
         (1 << 60, 1, 1 << 20, 11),

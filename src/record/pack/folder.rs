@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::mem;
 use std::sync::Mutex;
 
+use swath_codec::Scratch;
+
 use super::Visit;
 use super::input::identity;
-use crate::base::{lock, try_vec};
+use crate::base::lock;
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored};
 use crate::record::files::{self, OPENING_WORK};
 use crate::record::{MAX_CHUNK_NBYTES, listing};
@@ -66,7 +68,7 @@ impl Folder {
 
 struct Whole<'a> {
     files: &'a [(Location, u64)],
-    contents: Vec<Mutex<Vec<u8>>>,
+    contents: Vec<Mutex<Scratch>>,
 }
 
 struct NoIndex;
@@ -103,13 +105,12 @@ impl Reading for Whole<'_> {
     fn decode(
         &self,
         object: usize,
-        _: &Indexed<NoIndex>,
+        found: &Indexed<NoIndex>,
         (): &(),
         stored: Stored<'_>,
     ) -> Result<()> {
-        let bytes = stored.bytes()?;
-        let mut record = try_vec(bytes.len())?;
-        record.extend_from_slice(&bytes);
+        let mut record = Scratch::new(found.object.len() as usize)?;
+        stored.read_into(0, &mut record)?;
         *lock(&self.contents[object]) = record;
         Ok(())
     }

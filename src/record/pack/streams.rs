@@ -63,7 +63,21 @@ pub fn tfrecord(input: &mut dyn BufRead, visit: &mut Visit<'_>) -> Result<()> {
     TfRecords::new(input).try_for_each(|record| visit(&record?))
 }
 
+/// Archives that were joined with `cat` are all read.
 pub fn tar(input: &mut dyn BufRead, visit: &mut Visit<'_>) -> Result<()> {
+    loop {
+        one_archive(input, visit)?;
+        // An archive ends in two blocks of zeros or more, of which the first has been read.
+        if skip_zeros(input)? == 0 {
+            return Err(Error::corrupt("the archive is cut short: it has no end marker"));
+        }
+        if input.fill_buf()?.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+fn one_archive(input: &mut dyn BufRead, visit: &mut Visit<'_>) -> Result<()> {
     let (mut archive, mut record) = (tar::Archive::new(input), Vec::new());
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -88,9 +102,18 @@ pub fn tar(input: &mut dyn BufRead, visit: &mut Visit<'_>) -> Result<()> {
         }
         visit(&record)?;
     }
-    // An archive ends in two blocks of zeros, and reading on has gzip verify its checksum.
-    match io::copy(&mut archive.into_inner(), &mut io::sink())? {
-        0 => Err(Error::corrupt("the archive is cut short: it has no end marker")),
-        _ => Ok(()),
+    Ok(())
+}
+
+fn skip_zeros(input: &mut dyn BufRead) -> io::Result<usize> {
+    let mut skipped = 0;
+    loop {
+        match input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+            0 => return Ok(skipped),
+            zeros => {
+                input.consume(zeros);
+                skipped += zeros;
+            }
+        }
     }
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyString, PyTuple};
 use swath::record::Writer;
 use swath::store::{Location, StorageOptions};
 
@@ -44,10 +45,7 @@ impl RecordWriter {
     /// Records are stored in the background, so an error may come from an earlier one.
     fn write(&self, record: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = record.py();
-        let Ok(record) = record.cast::<PyBytes>() else {
-            return self
-                .write(&PyMemoryView::from(record)?.call_method0(pyo3::intern!(py, "tobytes"))?);
-        };
+        let Ok(record) = record.cast::<PyBytes>() else { return self.write(&contents(record)?) };
         let (record, mut state) = (record.as_bytes(), self.state(py)?);
         let writer = state.get(py)?;
         if writer.has_room_for(record.len()) {
@@ -93,4 +91,15 @@ impl RecordWriter {
             Err(_) => Err(PyRuntimeError::new_err("a forked child cannot use its parent's writer")),
         }
     }
+}
+
+/// The bytes of a buffer. Those of an array of objects would be their addresses.
+fn contents<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let (py, view) = (buffer.py(), PyMemoryView::from(buffer)?);
+    let format = view.getattr(intern!(py, "format"))?.cast_into::<PyString>()?;
+    // The names of fields stand between colons.
+    if format.to_str()?.split(':').step_by(2).any(|types| types.contains('O')) {
+        return Err(PyTypeError::new_err("a record must be bytes, not an array of Python objects"));
+    }
+    view.call_method0(intern!(py, "tobytes"))
 }
