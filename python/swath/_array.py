@@ -230,8 +230,8 @@ class Indexer:
 def lengths(shape: Any, what: str) -> list[int]:
     """A shape, given as one length or as several."""
     try:
-        found = [operator.index(length) for length in (shape if np.iterable(shape) else [shape])]
-        if all(0 <= length < 2**63 for length in found):
+        found = [*map(operator.index, shape if np.iterable(shape) else [shape])]
+        if not found or (min(found) >= 0 and max(found) < 2**63):
             return found
     except TypeError:
         pass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -33,9 +33,11 @@ class ArrayKeywords(TypedDict, total=False):
 
 def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Description, NDArray[Any] | None]:
     """The array that `keywords` ask for, and its values if they give any."""
-    for unknown in keywords.keys() - ArrayKeywords.__optional_keys__:
+    get = keywords.get
+    if not ArrayKeywords.__optional_keys__.issuperset(keywords):
+        unknown = min(keywords.keys() - ArrayKeywords.__optional_keys__)
         raise TypeError(f"unexpected keyword argument {unknown!r}")
-    data, shape, dtype = keywords.get("data"), keywords.get("shape"), keywords.get("dtype")
+    data, shape, dtype = get("data"), get("shape"), get("dtype")
     if data is None and (shape is None or dtype is None):
         raise ValueError("give data, or both shape and dtype")
     if data is not None and (dtype is None or dtype is object or dtype in ("O", "object")):
@@ -44,32 +46,34 @@ def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Descript
     spelling, dtype = _dtypes.as_stored(dtype, zarr_format)
     if data is not None:
         data = _dtypes.as_values(data, dtype)
-    shape = lengths(data.shape if shape is None and data is not None else shape, "shape")
+    shape = data.shape if shape is None and data is not None else lengths(shape, "shape")
 
-    chunks = _piece_shape(keywords.get("chunks"), shape, "chunks")
-    shards = keywords.get("shards", "auto" if chunks is None else None)
-    sharding = shards if isinstance(shards, Mapping) else {"shape": shards}
-    index_location = getattr(sharding.get("index_location"), "value", sharding.get("index_location", "end"))
-    if keywords.get("order") not in ("C", "F", None) or index_location not in ("start", "end"):
+    chunks = _piece_shape(get("chunks"), shape, "chunks")
+    shards: Any = get("shards", "auto" if chunks is None else None)
+    index_location = "end"
+    if hasattr(shards, "keys"):
+        shards, index_location = shards["shape"], shards.get("index_location", "end")
+        index_location = getattr(index_location, "value", index_location)
+    if get("order") not in ("C", "F", None) or index_location not in ("start", "end"):
         raise ValueError('order must be "C" or "F", and index_location "start" or "end"')
-    fill_value, names = keywords.get("fill_value"), keywords.get("dimension_names")
-    serializer, keys = keywords.get("serializer"), keywords.get("chunk_key_encoding")
-    compressors, filters = keywords.get("compressors", "auto"), keywords.get("filters")
+    fill_value, names = get("fill_value"), get("dimension_names")
+    serializer, keys = get("serializer"), get("chunk_key_encoding")
+    compressors, filters = get("compressors", "auto"), get("filters")
     description = {
         "shape": shape,
         "dtype": spelling,
         "chunks": chunks,
-        "shards": _piece_shape(sharding["shape"], shape, "shards"),
-        "auto_shards": _is_auto(sharding["shape"]),
+        "shards": _piece_shape(shards, shape, "shards"),
+        "auto_shards": _is_auto(shards),
         "index_at_start": index_location == "start",
         "fill_value": None if fill_value is None else _dtypes.to_item(fill_value, dtype),
         "null_fill": "fill_value" in keywords,
-        "filters": [] if _is_auto(filters) else codec_list(filters),
+        "filters": () if filters is None or _is_auto(filters) else codec_list(filters),
         "serializer": None if serializer is None or _is_auto(serializer) else _codec(serializer),
         "compressors": None if _is_auto(compressors) else codec_list(compressors),
         "zarr_format": zarr_format,
-        "fortran_order": keywords.get("order") == "F",
-        "attributes": attributes_json(keywords.get("attributes")),
+        "fortran_order": get("order") == "F",
+        "attributes": attributes_json(get("attributes")),
         "dimension_names": None if names is None else list(names),
         "chunk_key_encoding": None if keys is None else _key_encoding(keys),
     }
@@ -80,11 +84,16 @@ def codec_list(codecs: Any) -> list[str]:
     """The JSON of each codec, given none, one or several."""
     if codecs is None:
         return []
-    is_one = isinstance(codecs, str | Mapping) or not isinstance(codecs, Iterable)
-    return [_codec(codec) for codec in ([codecs] if is_one else codecs)]
+    if isinstance(codecs, (list, tuple)) or (
+        isinstance(codecs, Iterable) and not isinstance(codecs, str | Mapping)
+    ):
+        return [*map(_codec, codecs)]
+    return [_codec(codecs)]
 
 
 def _codec(codec: Any) -> str:
+    if isinstance(codec, (dict, str)):
+        return to_json(codec)
     if hasattr(codec, "to_dict"):  # zarr-python's
         # Its Blosc codec holds placeholders for the settings that follow from the data type.
         unset = getattr(codec, "_tunable_attrs", ())
@@ -106,14 +115,14 @@ def _key_encoding(encoding: Any) -> str:
     return to_json(encoding)
 
 
-def _piece_shape(given: Any, shape: list[int], what: str) -> list[int] | None:
+def _piece_shape(given: Any, shape: Sequence[int], what: str) -> list[int] | None:
     """A chunk or shard shape. One number serves every axis, and -1 or `None` is a whole axis."""
     if given is None or given is True or _is_auto(given):
         return None
     pieces = list(given) if np.iterable(given) else [-1 if given is False else given] * len(shape)
-    for axis, length in enumerate(shape[: len(pieces)]):
-        if pieces[axis] is None or (np.ndim(pieces[axis]) == 0 and pieces[axis] == -1):
-            pieces[axis] = max(length, 1)
+    for axis, piece in enumerate(pieces[: len(shape)]):
+        if piece is None or (isinstance(piece, (int, np.integer)) and piece == -1):
+            pieces[axis] = max(shape[axis], 1)
     return lengths(pieces, what)
 
 

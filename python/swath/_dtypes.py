@@ -31,6 +31,8 @@ def as_stored(dtype: np.dtype[Any], zarr_format: int) -> tuple[str, np.dtype[Any
 
 def parse(dtype: Any, data: NDArray[Any] | None) -> np.dtype[Any]:
     """The type that a user means by `dtype`, or else that of `data`. Objects stand for `bytes`."""
+    if dtype is None and data is not None and data.dtype.kind != "O":
+        return data.dtype
     if hasattr(dtype, "to_native_dtype"):  # one of zarr-python's types
         dtype = dtype.to_native_dtype()
         dtype = bytes if dtype.kind == "O" else dtype

@@ -16,7 +16,8 @@ _NESTED = ("client_kwargs", "config_kwargs")
 
 def engine_path(path: PathOrUrl) -> str:
     """The path as text, with a leading `~` expanded."""
-    return os.path.expanduser(path)
+    text = os.fspath(path)
+    return os.path.expanduser(text) if text[:1] == "~" else text
 
 
 def engine_options(options: StorageOptions | None) -> dict[str, str]:

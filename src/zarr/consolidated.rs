@@ -5,25 +5,20 @@
 //! v3  zarr.json    "consolidated_metadata": {"kind": "inline", "must_understand": false, "metadata": {"a": {...}}}
 //! ```
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use arc_swap::ArcSwap;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::contents::RESERVED;
-use super::document::{self, CONSOLIDATED, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
-use super::json::{Object, unexpected};
-use super::{Format, OpenOptions, group, node};
+use super::descent::descend;
+use super::document::{self, CONSOLIDATED, Document, ZARR_JSON, ZATTRS, ZMETADATA};
+use super::json::Object;
+use super::{Format, OpenOptions, node};
 use crate::Result;
-use crate::store::{Batch, Locate, Location, Stamp, check_key};
+use crate::store::{Batch, Locate, Location};
 
 /// Counts this process's changes to metadata, after any of which a snapshot is read again.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
-
-/// Documents by path below a group.
-pub(super) type Members = BTreeMap<String, Document>;
 
 /// Stores a copy of the metadata of every node below the group at `location` in that group.
 /// From then on swath keeps it current.
@@ -47,8 +42,8 @@ pub(super) fn write(root: &Location, format: Format, batch: &Batch) -> Result<()
                 &document::load(root, Some(format))?.ok_or_else(|| node::not_found(root))?.document,
             );
         }
-        for (path, loaded) in group::descend(root, format, usize::MAX)? {
-            put_entries(&mut entries, &path, &loaded.document);
+        for (path, document) in documents_below(root, format)? {
+            put_entries(&mut entries, &path, &document);
         }
         sort(&mut entries);
         let mut contents = current.unwrap_or_default();
@@ -161,14 +156,18 @@ fn refresh(
         if let Some(loaded) = document::load(&node, Some(format))? {
             put_entries(entries, path, &loaded.document);
             if change == Change::Tree && !loaded.document.is_array {
-                for (below, loaded) in group::descend(&node, format, usize::MAX)? {
-                    put_entries(entries, &format!("{path}/{below}"), &loaded.document);
+                for (below, document) in documents_below(&node, format)? {
+                    put_entries(entries, &format!("{path}/{below}"), &document);
                 }
             }
         }
         sort(entries);
         Ok(contents)
     })
+}
+
+fn documents_below(group: &Location, format: Format) -> Result<Vec<(String, Document)>> {
+    descend(group, format, usize::MAX, |_, loaded| Ok(loaded.document))
 }
 
 fn put_entries(entries: &mut Object, path: &str, document: &Document) {
@@ -190,106 +189,7 @@ fn sort(entries: &mut Object) {
     entries.extend(sorted);
 }
 
-fn holder(root: &Location, format: Format) -> Location {
+/// The document that holds the consolidated metadata of `root`.
+pub(super) fn holder(root: &Location, format: Format) -> Location {
     root.join(if format == Format::V2 { ZMETADATA } else { ZARR_JSON })
-}
-
-/// A group's consolidated metadata, as its readers hold it.
-pub(super) struct Snapshot {
-    root: Location,
-    format: Format,
-    state: ArcSwap<State>,
-}
-
-struct State {
-    /// `None` if the group no longer has a snapshot.
-    members: Option<Arc<Members>>,
-    stamp: Option<Stamp>,
-    changes: u64,
-}
-
-impl Snapshot {
-    pub fn new(
-        root: &Location,
-        format: Format,
-        found: (Object, Option<Stamp>),
-        changes: u64,
-    ) -> Result<Self> {
-        Ok(Self {
-            root: root.clone(),
-            format,
-            state: ArcSwap::from_pointee(State::new(root, format, Some(found), changes)?),
-        })
-    }
-
-    /// The members, read again if this process has changed metadata or the local file has changed.
-    pub fn members(&self) -> Result<Option<Arc<Members>>> {
-        let (state, changes) = (self.state.load(), changes());
-        let is_current = match holder(&self.root, self.format).as_path() {
-            // A recent stamp may not tell two versions apart.
-            Some(path) => {
-                Stamp::at(path)? == state.stamp
-                    && (state.changes == changes
-                        || state.stamp.is_some_and(|stamp| stamp.is_settled()))
-            }
-            None => state.changes == changes,
-        };
-        if is_current {
-            return Ok(state.members.clone());
-        }
-        let found =
-            document::load(&self.root, Some(self.format))?.and_then(|loaded| loaded.consolidated);
-        let state = Arc::new(State::new(&self.root, self.format, found, changes)?);
-        self.state.store(state.clone());
-        Ok(state.members.clone())
-    }
-}
-
-impl State {
-    fn new(
-        root: &Location,
-        format: Format,
-        found: Option<(Object, Option<Stamp>)>,
-        changes: u64,
-    ) -> Result<Self> {
-        let (snapshot, stamp) = found.unzip();
-        let members = snapshot
-            .map(|snapshot| parse(snapshot, format))
-            .transpose()
-            .map_err(|error| error.at(holder(root, format)))?;
-        Ok(Self { members: members.map(Arc::new), stamp: stamp.flatten(), changes })
-    }
-}
-
-fn parse(mut snapshot: Object, format: Format) -> Result<Members> {
-    let object = |what: &str, value: Option<Value>| match value {
-        Some(Value::Object(object)) => Ok(object),
-        other => Err(unexpected(what, "an object", other.as_ref())),
-    };
-    let (mut members, mut attributes) = (Members::new(), Vec::new());
-    for (key, entry) in object("the consolidated metadata", snapshot.remove("metadata"))? {
-        check_key(&key)?;
-        let (path, name) = if format == Format::V3 {
-            (&*key, ZARR_JSON)
-        } else {
-            key.rsplit_once('/').unwrap_or(("", &key))
-        };
-        let document = match name {
-            ZARR_JSON => object(&key, Some(entry)).and_then(Document::v3),
-            ZARRAY | ZGROUP => {
-                object(&key, Some(entry)).and_then(|fields| Document::v2(fields, name == ZARRAY))
-            }
-            ZATTRS => {
-                attributes.push((path.to_owned(), object(&key, Some(entry))?));
-                continue;
-            }
-            _ => continue,
-        };
-        members.insert(path.to_owned(), document.map_err(|error| error.within(&key))?);
-    }
-    for (path, attributes) in attributes {
-        members.entry(path).and_modify(|document| document.attributes = attributes);
-    }
-    members.remove("");
-    Ok(members)
 }

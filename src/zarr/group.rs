@@ -5,21 +5,19 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::consolidated::{self, Change, Members, Snapshot};
+use super::consolidated::{self, Change};
 use super::contents::{Contents, RESERVED};
-use super::document::{self, Document, Loaded, NAMES};
+use super::descent::descend;
+use super::document::{self, Document, NAMES};
 use super::folder::Folder;
 use super::json::Object;
 use super::node::{self, Access};
+use super::snapshot::{Members, Snapshot};
 use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values};
 use crate::base::error::At;
-use crate::base::lock;
 use crate::engine::{Cost, pool};
 use crate::store::{Locate, Location, check_key};
 use crate::{Error, ErrorKind, Result};
-
-/// Links can make a local hierarchy endless.
-const MAX_DEPTH: usize = 256;
 
 /// A folder of named arrays and groups.
 ///
@@ -128,31 +126,24 @@ impl Group {
             Some((members, prefix)) => within(&members, prefix, depth)
                 .map(|(path, document)| (path.to_owned(), document.is_array))
                 .collect(),
-            None => descend(&self.location, self.format(), depth)?
-                .into_iter()
-                .map(|(path, loaded)| (path, loaded.document.is_array))
-                .collect(),
+            None => {
+                descend(&self.location, self.format(), depth, |_, it| Ok(it.document.is_array))?
+            }
         })
     }
 
     /// The nodes down to `depth` levels, sorted by path. One level is the group's own members.
     pub fn members(&self, depth: usize) -> Result<Vec<(String, Node)>> {
-        let cost = |count: usize| Cost { work: count * document::WORK, memory: 0 };
         if let Some((members, prefix)) = self.consolidated()? {
             let found: Vec<_> = within(&members, prefix, depth).collect();
-            return pool::map(found.len(), cost(found.len()), |i| {
+            let cost = Cost { work: found.len() * document::WORK, memory: 0 };
+            return pool::map(found.len(), cost, |i| {
                 Ok((found[i].0.to_owned(), self.node_in_snapshot(found[i].0, found[i].1)?))
             });
         }
         let changes = consolidated::changes();
-        let found: Vec<_> = descend(&self.location, self.format(), depth)?
-            .into_iter()
-            .map(|member| std::sync::Mutex::new(Some(member)))
-            .collect();
-        pool::map(found.len(), cost(found.len()), |i| {
-            let (path, loaded) = lock(&found[i]).take().expect("each task runs once");
-            Node::from_loaded(self.location.join(&path), loaded, self.access.clone(), changes)
-                .map(|node| (path, node))
+        descend(&self.location, self.format(), depth, |location, loaded| {
+            Node::from_loaded(location.clone(), loaded, self.access.clone(), changes)
         })
     }
 
@@ -265,52 +256,4 @@ fn within<'a>(
         .range(prefix.to_owned()..)
         .map_while(move |(path, document)| Some((path.strip_prefix(prefix)?, document)));
     below.filter(move |(path, _)| path.matches('/').count() < depth)
-}
-
-/// Reads the nodes stored below `root`, a level at a time, down to `depth` levels. Sorted by path.
-pub(super) fn descend(
-    root: &Location,
-    format: Format,
-    depth: usize,
-) -> Result<Vec<(String, Loaded)>> {
-    let (mut found, mut prefixes) = (Vec::new(), vec![String::new()]);
-    for level in 0..depth {
-        if prefixes.is_empty() {
-            break;
-        } else if level == MAX_DEPTH {
-            return Err(
-                Error::invalid(format!("groups are nested more than {MAX_DEPTH} deep")).at(root)
-            );
-        }
-        let listings = pool::map(
-            prefixes.len(),
-            Cost { work: prefixes.len() * document::WORK, memory: 0 },
-            |i| {
-                let folders = root
-                    .join(prefixes[i].trim_end_matches('/'))
-                    .list()?
-                    .into_iter()
-                    .filter(|entry| entry.is_folder && !entry.name.starts_with(RESERVED));
-                Ok(folders
-                    .map(|entry| format!("{}{}", prefixes[i], entry.name))
-                    .collect::<Vec<_>>())
-            },
-        )?;
-        let paths = listings.concat();
-        let loaded = document::load_all(
-            &paths.iter().map(|path| root.join(path)).collect::<Vec<_>>(),
-            Some(format),
-        )?;
-        let first = found.len();
-        found.extend(
-            paths.into_iter().zip(loaded).filter_map(|(path, loaded)| Some((path, loaded?))),
-        );
-        prefixes = found[first..]
-            .iter()
-            .filter(|(_, loaded)| !loaded.document.is_array)
-            .map(|(path, _)| format!("{path}/"))
-            .collect();
-    }
-    found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    Ok(found)
 }

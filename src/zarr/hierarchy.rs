@@ -1,9 +1,11 @@
 //! Everything below a location, for the tools that go through all of it.
 
-use super::consolidated::{self, Snapshot};
+use super::consolidated;
 use super::contents::Contents;
+use super::descent::descend;
 use super::document::{self, Document, Loaded};
-use super::{Array, Metadata, OpenOptions, group, node};
+use super::snapshot::Snapshot;
+use super::{Array, Metadata, OpenOptions, node};
 use crate::layout::PerAxis;
 use crate::store::Location;
 use crate::{Error, ErrorKind, Result};
@@ -44,7 +46,9 @@ impl Hierarchy {
                     Member { path: path.clone(), document: it.clone(), is_consolidated: false }
                 }));
             }
-            _ => members.extend(group::descend(root, format, usize::MAX)?.into_iter().map(member)),
+            _ => members.extend(
+                descend(root, format, usize::MAX, |_, loaded| Ok(loaded))?.into_iter().map(member),
+            ),
         }
         Ok(Self { members })
     }

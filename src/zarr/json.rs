@@ -38,7 +38,12 @@ pub fn parse(text: &[u8]) -> Result<Value> {
     };
     while let Some(&byte) = text.get(at) {
         at += match byte {
-            b' ' | b'\n' | b':' | b'}' | b']' => 1,
+            // Indentation is half of a document.
+            b' ' => text[at..].first_chunk().map_or(1, |&word| {
+                (u64::from_le_bytes(word) ^ u64::from_le_bytes([b' '; 8])).trailing_zeros() as usize
+                    / 8
+            }),
+            b'\n' | b':' | b'}' | b']' => 1,
             b',' | b'[' | b'{' => {
                 values += 1 + usize::from(byte == b'{');
                 1
@@ -184,21 +189,22 @@ fn brief(value: &Value) -> String {
 /// escape that is half a surrogate pair.
 fn string_len(text: &[u8], mut lone: impl FnMut(usize)) -> usize {
     let escaped = |at: usize| surrogate(text.get(at..)?.strip_prefix(b"\\u")?);
-    let mut at = 1;
-    while at < text.len() && text[at] != b'"' {
-        at += match text[at] {
-            b'\\' => match (escaped(at), escaped(at + 6)) {
-                (None, _) => 2,
-                (Some(..0xdc00), Some(0xdc00..)) => 12,
-                (Some(_), _) => {
-                    lone(at);
-                    6
-                }
-            },
-            _ => 1,
+    let (mut at, is_special) = (1, |byte: &u8| matches!(byte, b'"' | b'\\'));
+    while let Some(plain) = text.get(at..).and_then(|rest| rest.iter().position(is_special)) {
+        at += plain;
+        if text[at] == b'"' {
+            return at + 1;
+        }
+        at += match (escaped(at), escaped(at + 6)) {
+            (None, _) => 2,
+            (Some(..0xdc00), Some(0xdc00..)) => 12,
+            (Some(_), _) => {
+                lone(at);
+                6
+            }
         };
     }
-    text.len().min(at + 1)
+    text.len()
 }
 
 /// The surrogate whose four hexadecimal digits start `text`.

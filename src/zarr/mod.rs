@@ -23,6 +23,7 @@ mod contents;
 pub mod convert;
 mod create;
 mod defaults;
+mod descent;
 mod document;
 mod dtype;
 mod elements;
@@ -38,6 +39,7 @@ mod options;
 mod patches;
 mod replacement;
 mod resize;
+mod snapshot;
 mod verify;
 
 pub use array::Array;

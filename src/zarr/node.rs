@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::chunks::ChunkCache;
-use super::consolidated::{self, Change, Snapshot};
+use super::consolidated::{self, Change};
 use super::document::{self, Document, Loaded, ZATTRS};
 use super::json::Object;
+use super::snapshot::Snapshot;
 use super::{Array, Format, Group, Metadata};
 use crate::store::{Batch, Locate, Location};
 use crate::{Error, ErrorKind, Result, Settings};

@@ -99,7 +99,7 @@ impl Array {
             .at(&self.location));
         }
         let mut document = old.document.clone();
-        document.fields["shape"] = shape.into();
+        document.set_shape(shape);
         self.successor(document)
     }
 

@@ -72,7 +72,7 @@ impl Metadata {
     }
 
     pub(crate) fn new(document: Document) -> Result<Self> {
-        let fields = &document.fields;
+        let fields = &*document.fields;
         let shape = json::lengths(fields.get("shape"), "shape")?;
         if shape.len() > MAX_RANK {
             return Err(Error::invalid(format!(

@@ -17,7 +17,7 @@ impl Metadata {
     pub fn with_lengths(&self, length: impl Fn(usize, u64) -> u64) -> Self {
         let mut resized = self.clone();
         resized.shape.iter_mut().enumerate().for_each(|(axis, len)| *len = length(axis, *len));
-        resized.document.fields["shape"] = resized.shape[..].into();
+        resized.document.set_shape(&resized.shape);
         resized
     }
 

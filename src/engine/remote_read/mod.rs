@@ -5,17 +5,24 @@
 //! caller ever waits for the network, and nothing is being decoded between rounds, which is when a
 //! replaced object is planned again.
 
+mod backlog;
+mod visit;
+mod window;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 
+use self::backlog::Backlog;
+use self::visit::{Found, Planned, Target, Visit, is_replaced, plan};
+use self::window::Window;
 use super::merge::{Merging, Piece, Span, merge};
-use super::{Cost, Indexed, Reading, Request, Stored, budget, pool};
+use super::{Cost, Indexed, Reading, budget, pool};
 use crate::base::{cancel, lock};
 use crate::store::remote::{
     InFlight, PART_NBYTES, Pending, Permit, Transfer, opening_nbytes, permit,
@@ -30,13 +37,8 @@ const FIRST_WINDOW: usize = 16 << 20;
 const REMOTE: Merging = Merging { gap: 128 << 10, nbytes: PART_NBYTES, work: usize::MAX };
 /// A long answer is taken in stretches of about this size, each decoded while it is in the cache.
 const STRETCH_NBYTES: u64 = 512 << 10;
-/// The work of one decoding task, and of each thread in a round.
-const TASK_WORK: usize = 256 << 10;
-const ROUND_WORK: usize = 4 << 20;
 /// How often an object may be replaced under one call.
 const MAX_TRIES: usize = 16;
-/// How many more requests an index may ask for before it makes them itself, blocking its thread.
-const MAX_MISSES: usize = 4;
 
 /// Reads `objects`, which are all remote.
 pub fn read<R: Reading>(reading: &R, objects: &[usize], cost: Cost) -> Result<()> {
@@ -50,19 +52,14 @@ pub fn read<R: Reading>(reading: &R, objects: &[usize], cost: Cost) -> Result<()
         reading,
         work_per_object: cost.work / objects.len(),
         memory: cost.memory,
-        round_work: threads.saturating_mul(ROUND_WORK),
         gap_widens_at: MAX_REQUESTS / objects.len(),
-        budget: memory,
-        window: window as u64,
-        extra: budget::Extra::default(),
-        in_window: 0,
+        window: Window::new(window, memory),
         to_open: objects.iter().map(|&object| (object, 0)).collect(),
         to_plan: Vec::new(),
         to_fetch: VecDeque::new(),
         in_flight: InFlight::default(),
         to_resume: VecDeque::new(),
-        to_decode: VecDeque::new(),
-        queued_work: 0,
+        to_decode: Backlog::new(threads),
     };
     while schedule.step()? {}
     Ok(())
@@ -72,15 +69,9 @@ struct Schedule<'a, R: Reading> {
     reading: &'a R,
     work_per_object: usize,
     memory: usize,
-    round_work: usize,
     /// An object's share of the requests in flight.
     gap_widens_at: usize,
-    budget: usize,
-    window: u64,
-    /// What the window has grown by.
-    extra: budget::Extra,
-    /// Bytes that are asked for or in hand, and not yet decoded.
-    in_window: u64,
+    window: Window,
     /// Each object with how often it has been tried.
     to_open: VecDeque<(usize, usize)>,
     to_plan: Vec<(Target<'a>, Found<R>, u64)>,
@@ -88,30 +79,7 @@ struct Schedule<'a, R: Reading> {
     in_flight: InFlight<(Purpose<'a, R>, u64), Arrival>,
     /// Answers whose next stretch waits in the kernel until decoding has caught up.
     to_resume: VecDeque<(Arc<Visit<'a, R>>, Span, Stream)>,
-    to_decode: VecDeque<Task<'a, R>>,
-    /// The sum of the tasks' shares.
-    queued_work: usize,
-}
-
-struct Target<'a> {
-    object: usize,
-    tries: usize,
-    request: Request<'a>,
-}
-
-enum Found<R: Reading> {
-    Absent,
-    /// With how many times its index has asked for more bytes.
-    Opened(Object, usize),
-    Kept(Arc<Indexed<R::Index>>),
-}
-
-/// One version of an object, and the pieces planned from it.
-struct Visit<'a, R: Reading> {
-    target: Target<'a>,
-    found: Arc<Indexed<R::Index>>,
-    pieces: Vec<Piece<R::Tag>>,
-    is_abandoned: AtomicBool,
+    to_decode: Backlog<'a, R>,
 }
 
 enum Purpose<'a, R: Reading> {
@@ -134,29 +102,6 @@ enum Fetch {
 }
 
 type Stream = (Transfer, Option<Permit>);
-
-/// Pieces that are ready to be decoded.
-struct Task<'a, R: Reading> {
-    visit: Arc<Visit<'a, R>>,
-    pieces: Range<usize>,
-    /// The bytes that hold them and where those start, unless the format is to fetch them.
-    bytes: Option<(u64, Bytes)>,
-    work: usize,
-    /// The share of the window that is free once this and all earlier tasks are done.
-    frees: u64,
-}
-
-enum Planned<R: Reading> {
-    Done,
-    Pieces {
-        found: Arc<Indexed<R::Index>>,
-        pieces: Vec<Piece<R::Tag>>,
-        is_kept: bool,
-    },
-    Needs(Object, usize, Range<u64>),
-    /// With whether the cause is that the object was replaced.
-    Failed(Error, bool),
-}
 
 impl<'a, R: Reading> Schedule<'a, R> {
     /// Does the most urgent thing. False once nothing is left.
@@ -184,10 +129,10 @@ impl<'a, R: Reading> Schedule<'a, R> {
 
     /// Pieces go before new objects, so that what is in hand is finished and let go.
     fn start_requests(&mut self) -> Result<()> {
-        while self.queued_work < 2 * self.round_work
+        while self.to_decode.is_short()
             && let Some((visit, span, stream)) = self.to_resume.pop_front()
         {
-            self.in_window -= span.range.end - span.range.start;
+            self.window.used -= span.range.end - span.range.start;
             if !visit.is_abandoned.load(Relaxed) {
                 self.start_stretch(visit, span, stream)?;
             }
@@ -240,20 +185,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
     }
 
     fn has_room(&mut self, nbytes: u64) -> bool {
-        if self.in_flight.len() + self.to_resume.len() >= MAX_REQUESTS {
-            return false;
-        }
-        let needed = self.in_window.saturating_add(nbytes);
-        if (self.window + 1..=self.max_window()).contains(&needed)
-            && self.extra.try_add((needed - self.window) as usize, self.budget)
-        {
-            self.window = needed;
-        }
-        self.in_window == 0 || needed <= self.window
-    }
-
-    fn max_window(&self) -> u64 {
-        self.budget as u64 / 4
+        self.in_flight.len() + self.to_resume.len() < MAX_REQUESTS && self.window.admits(nbytes)
     }
 
     fn start(
@@ -262,7 +194,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
         nbytes: u64,
         request: impl Future<Output = Result<Arrival>> + Send + 'static,
     ) -> Result<()> {
-        self.in_window += nbytes;
+        self.window.used += nbytes;
         self.in_flight.start((purpose, nbytes), async {
             let _permit = permit().await;
             request.await
@@ -278,7 +210,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
     ) -> Result<()> {
         let (stretch, nbytes) =
             (first_stretch(&visit.pieces, &span), span.range.end - span.range.start);
-        self.in_window += nbytes;
+        self.window.used += nbytes;
         self.in_flight.start((Purpose::Pieces(visit, span), nbytes), async move {
             let (mut transfer, mut held) = stream;
             if held.is_none() {
@@ -295,7 +227,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
         nbytes: u64,
         arrival: Result<Arrival>,
     ) -> Result<()> {
-        self.in_window -= nbytes;
+        self.window.used -= nbytes;
         match (purpose, arrival) {
             (Purpose::Open(target), Ok(Arrival::Object(None))) => {
                 self.to_plan.push((target, Found::Absent, 0));
@@ -312,7 +244,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
                 let pieces = stretch.pieces.end..span.pieces.end;
                 if !pieces.is_empty() {
                     let range = visit.pieces[pieces.start].range.start..span.range.end;
-                    self.in_window += range.end - range.start;
+                    self.window.used += range.end - range.start;
                     self.to_resume.push_back((visit, Span { range, pieces }, stream));
                 }
             }
@@ -336,14 +268,14 @@ impl<'a, R: Reading> Schedule<'a, R> {
     fn await_plan(&mut self, target: Target<'a>, opened: Object, misses: usize) {
         let held = opened.remote().map(|reader| reader.held_ranges());
         let nbytes = held.map_or(opened.len(), |held| held.iter().map(|r| r.end - r.start).sum());
-        self.in_window += nbytes;
+        self.window.used += nbytes;
         self.to_plan.push((target, Found::Opened(opened, misses), nbytes));
     }
 
     fn plan_round(&mut self) -> Result<()> {
         let (mut targets, mut found) = (Vec::new(), Vec::new());
         for (target, object, nbytes) in mem::take(&mut self.to_plan) {
-            self.in_window -= nbytes;
+            self.window.used -= nbytes;
             targets.push(target);
             found.push(Mutex::new(object));
         }
@@ -407,7 +339,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
             }
             for Span { range, pieces } in far_spans {
                 let span = Span { range, pieces: first_far + pieces.start..first_far + pieces.end };
-                if span.range.end - span.range.start > self.max_window() {
+                if span.range.end - span.range.start > self.window.max() {
                     self.await_decoding(&visit, &span, None);
                     continue;
                 }
@@ -428,7 +360,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
 
     /// Merges across wider gaps if the requests would not all be in flight at once.
     fn merge_for_requests(&self, pieces: &mut [Piece<R::Tag>]) -> Vec<Span> {
-        let limits = Merging { nbytes: REMOTE.nbytes.min(self.max_window() / 4), ..REMOTE };
+        let limits = Merging { nbytes: REMOTE.nbytes.min(self.window.max() / 4), ..REMOTE };
         match merge(pieces, limits) {
             spans if spans.len() <= self.gap_widens_at => spans,
             _ => merge(pieces, Merging { gap: 2 * REMOTE.gap, ..limits }),
@@ -436,47 +368,13 @@ impl<'a, R: Reading> Schedule<'a, R> {
     }
 
     fn await_decoding(&mut self, visit: &Arc<Visit<'a, R>>, span: &Span, bytes: Option<Bytes>) {
-        let nbytes = bytes.as_ref().map_or(0, Bytes::len) as u64;
-        let (mut first, mut work) = (span.pieces.start, 0usize);
-        for end in span.pieces.start + 1..=span.pieces.end {
-            work = work.saturating_add(visit.pieces[end - 1].work.max(1));
-            let is_last = end == span.pieces.end;
-            if work >= TASK_WORK || is_last {
-                let frees = if is_last { nbytes } else { 0 };
-                self.in_window += frees;
-                self.queued_work += share_of(work);
-                self.to_decode.push_back(Task {
-                    visit: visit.clone(),
-                    pieces: mem::replace(&mut first, end)..end,
-                    bytes: bytes.clone().map(|bytes| (span.range.start, bytes)),
-                    work: mem::take(&mut work),
-                    frees,
-                });
-            }
-        }
+        self.window.used += self.to_decode.push(visit, span, bytes);
     }
 
     fn decode_round(&mut self) -> Result<()> {
-        let (mut tasks, mut share, mut work) = (Vec::new(), 0, 0usize);
-        while share < self.round_work
-            && let Some(task) = self.to_decode.pop_front()
-        {
-            share += share_of(task.work);
-            work = work.saturating_add(task.work);
-            tasks.push(task);
-        }
-        self.queued_work -= share;
-        let (reading, failures) = (self.reading, Mutex::new(Vec::new()));
-        pool::each(tasks.len(), Cost { work, memory: self.memory }, |i| {
-            if let Err(error) = tasks[i].decode(reading) {
-                lock(&failures).push((i, error));
-            }
-            Ok(())
-        })?;
-        self.in_window -= tasks.iter().map(|task| task.frees).sum::<u64>();
-        let mut failures = mem::take(&mut *lock(&failures));
-        failures.sort_unstable_by_key(|(i, _)| *i);
-        failures.into_iter().try_for_each(|(i, error)| self.abandon(&tasks[i].visit, error))
+        let round = self.to_decode.run_round(self.reading, self.memory)?;
+        self.window.used -= round.freed;
+        round.failures.into_iter().try_for_each(|(visit, error)| self.abandon(&visit, error))
     }
 
     /// Drops what is left of a visit. Only its first failure counts.
@@ -498,64 +396,6 @@ impl<'a, R: Reading> Schedule<'a, R> {
     }
 }
 
-impl Target<'_> {
-    fn forget(&self) {
-        self.request.cache.inspect(|cache| cache.forget(&self.request.location));
-    }
-}
-
-impl<R: Reading> Task<'_, R> {
-    fn decode(&self, reading: &R) -> Result<()> {
-        let Visit { target, found, pieces, is_abandoned } = &*self.visit;
-        if is_abandoned.load(Relaxed) {
-            return Ok(());
-        }
-        pieces[self.pieces.clone()].iter().try_for_each(|piece| {
-            let stored = match &self.bytes {
-                Some((start, bytes)) => Stored::within(bytes, *start, &piece.range),
-                None => Stored::Unread(&found.object, piece.range.clone()),
-            };
-            reading.decode(target.object, found, &piece.tag, stored)
-        })
-    }
-}
-
-fn plan<R: Reading>(reading: &R, object: usize, found: Found<R>) -> Planned<R> {
-    let failed = |error: Error, opened: &Object| {
-        let is_replaced = error.kind() == ErrorKind::Conflict && is_replaced(opened);
-        Planned::Failed(error, is_replaced)
-    };
-    let (found, is_kept) = match found {
-        Found::Absent => {
-            return reading
-                .plan(object, None)
-                .map_or_else(|e| Planned::Failed(e, false), |_| Planned::Done);
-        }
-        Found::Kept(found) => (found, true),
-        Found::Opened(opened, misses) => {
-            let index = || reading.index(object, &opened);
-            let reader = opened.remote().filter(|_| misses < MAX_MISSES);
-            match reader.map_or_else(|| Ok(index()), |reader| reader.offline(index)) {
-                Ok(Ok(index)) => (Arc::new(Indexed { object: opened, index }), false),
-                Ok(Err(error)) => return failed(error, &opened),
-                Err(range) => return Planned::Needs(opened, misses, range),
-            }
-        }
-    };
-    let pieces = reading.plan(object, Some(&found)).and_then(|pieces| {
-        pieces.iter().try_for_each(|piece| found.object.check(&piece.range)).map(|()| pieces)
-    });
-    match pieces {
-        Ok(pieces) => Planned::Pieces { found, pieces, is_kept },
-        Err(error) => failed(error, &found.object),
-    }
-}
-
-/// How much of a round a task takes up. The cap lets large ones too run side by side.
-fn share_of(work: usize) -> usize {
-    work.min(ROUND_WORK / 4)
-}
-
 /// The first pieces of `span`, up to a place where none overlaps the next.
 fn first_stretch<T>(pieces: &[Piece<T>], span: &Span) -> Span {
     let (start, mut end) = (span.range.start, span.range.start);
@@ -566,8 +406,4 @@ fn first_stretch<T>(pieces: &[Piece<T>], span: &Span) -> Span {
     };
     let count = pieces[span.pieces.clone()].iter().take_while(is_member).count();
     Span { range: start..end, pieces: span.pieces.start..span.pieces.start + count }
-}
-
-fn is_replaced(object: &Object) -> bool {
-    object.remote().is_some_and(|reader| reader.is_replaced())
 }

@@ -1,0 +1,158 @@
+//! The JSON documents that make a folder an array or a group.
+
+mod edit;
+mod load;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(super) use self::edit::{Edit, publish, update};
+pub(super) use self::load::{Loaded, load, load_each, read};
+use super::Format;
+use super::json::{self, Object, unexpected};
+use super::metadata::check_understood;
+use crate::store::Stamp;
+use crate::{Error, Result};
+
+pub(crate) const ZARR_JSON: &str = "zarr.json";
+pub(crate) const ZARRAY: &str = ".zarray";
+pub(crate) const ZGROUP: &str = ".zgroup";
+pub(crate) const ZATTRS: &str = ".zattrs";
+pub(crate) const ZMETADATA: &str = ".zmetadata";
+pub(crate) const NAMES: [&str; 5] = [ZARR_JSON, ZARRAY, ZGROUP, ZATTRS, ZMETADATA];
+pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
+
+const MAX_NBYTES: u64 = 256 << 20;
+/// Reading and parsing a document takes about as long as decoding this much.
+pub(super) const WORK: usize = 16 << 10;
+
+/// What is stored about a node. Fields that swath does not know are kept, and clones share them.
+#[derive(Debug, Clone)]
+pub(crate) struct Document {
+    pub format: Format,
+    pub is_array: bool,
+    /// `zarr.json` without its attributes, or `.zarray` or `.zgroup`.
+    pub fields: Arc<Object>,
+    pub attributes: Object,
+    /// Of a local file, taken before it was read.
+    pub stamp: Option<Stamp>,
+}
+
+impl Document {
+    pub fn of_array(fields: Object) -> Result<Self> {
+        let document = if fields.get("zarr_format").is_some_and(|format| format == 2) {
+            Self::v2(fields, true)
+        } else {
+            Self::v3(fields)
+        }?;
+        if document.is_array {
+            Ok(document)
+        } else {
+            Err(Error::invalid("this is a group, not an array"))
+        }
+    }
+
+    pub fn of_group(format: Format, attributes: Object) -> Self {
+        let fields = match format {
+            Format::V2 => Object::from_iter([("zarr_format".into(), 2.into())]),
+            Format::V3 => Object::from_iter([
+                ("zarr_format".into(), 3.into()),
+                ("node_type".into(), "group".into()),
+            ]),
+        };
+        Self { format, is_array: false, fields: fields.into(), attributes, stamp: None }
+    }
+
+    pub fn v2(fields: Object, is_array: bool) -> Result<Self> {
+        check_version(&fields, 2)?;
+        let (fields, attributes) = (fields.into(), Object::new());
+        Ok(Self { format: Format::V2, is_array, fields, attributes, stamp: None })
+    }
+
+    pub fn v3(mut fields: Object) -> Result<Self> {
+        check_version(&fields, 3)?;
+        let is_array = match fields.get("node_type") {
+            Some(kind) if kind == "array" => true,
+            Some(kind) if kind == "group" => false,
+            None if !fields.contains_key("shape") => false,
+            other => return Err(unexpected("node_type", "\"array\" or \"group\"", other)),
+        };
+        if !is_array {
+            check_understood(&fields, &["zarr_format", "node_type", "attributes", CONSOLIDATED])?;
+        }
+        let attributes = match fields.shift_remove("attributes") {
+            Some(Value::Object(attributes)) => attributes,
+            None | Some(Value::Null) => Object::new(),
+            Some(other) => return Err(unexpected("attributes", "an object", Some(&other))),
+        };
+        Ok(Self { format: Format::V3, is_array, fields: fields.into(), attributes, stamp: None })
+    }
+
+    /// The name of the document that says what the node is.
+    pub fn name(&self) -> &'static str {
+        match (self.format, self.is_array) {
+            (Format::V3, _) => ZARR_JSON,
+            (Format::V2, true) => ZARRAY,
+            (Format::V2, false) => ZGROUP,
+        }
+    }
+
+    /// The contents of that document.
+    pub fn contents(&self) -> Object {
+        let mut contents = Object::clone(&self.fields);
+        if self.format == Format::V3 {
+            contents.insert("attributes".into(), self.attributes.clone().into());
+        }
+        contents
+    }
+
+    /// That document as text, unless it or the attributes could not be read back.
+    pub fn text(&self) -> Result<String> {
+        self.separate_attributes().map(readable).transpose()?;
+        readable(&self.contents())
+    }
+
+    /// The attributes, if they need a document of their own.
+    pub fn separate_attributes(&self) -> Option<&Object> {
+        Some(&self.attributes)
+            .filter(|attributes| self.format == Format::V2 && !attributes.is_empty())
+    }
+
+    pub fn set_shape(&mut self, shape: &[u64]) {
+        Arc::make_mut(&mut self.fields)["shape"] = shape.into();
+    }
+
+    /// This node with its main document replaced by `contents`.
+    pub fn with_contents(&self, contents: Object) -> Result<Self> {
+        match self.format {
+            Format::V2 => Ok(Self {
+                attributes: self.attributes.clone(),
+                ..Self::v2(contents, self.is_array)?
+            }),
+            Format::V3 => Self::v3(contents),
+        }
+    }
+}
+
+fn check_version(fields: &Object, version: i128) -> Result<()> {
+    match fields.get("zarr_format") {
+        Some(found) if json::as_integer(found) == Some(version) => Ok(()),
+        other => Err(unexpected("zarr_format", &version.to_string(), other)),
+    }
+}
+
+pub(super) fn readable(contents: &Object) -> Result<String> {
+    let text = json::to_string(contents);
+    if text.len() as u64 > MAX_NBYTES {
+        return Err(Error::invalid(format!(
+            "the metadata would have {} bytes; the limit is {MAX_NBYTES}",
+            text.len()
+        )));
+    }
+    // Anything too deep is indented for longer than this.
+    if text.len() > 16 << 10 {
+        json::parse(text.as_bytes())?;
+    }
+    Ok(text)
+}
