@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import zipfile
 
@@ -352,6 +353,31 @@ def test_a_target_that_overlaps_its_source_is_refused(maps, tmp_path, target):
     with pytest.raises(ValueError, match="overlaps"):
         swath.convert(maps, f"{tmp_path}/{target}", overwrite=True)
     assert files(maps) == before
+
+
+@pytest.mark.parametrize("scratch", ["maps/tmp", "b"])
+def test_scratch_inside_the_source_or_the_target_is_refused(maps, tmp_path, scratch):
+    with pytest.raises(ValueError, match="scratch folder lies inside"):
+        swath.convert(maps, tmp_path / "b", scratch=tmp_path / scratch)
+
+
+@pytest.mark.parametrize(("is_zarr", "message"), [(False, "left alone"), (True, "thesis.txt")])
+def test_a_zip_file_with_other_files_is_never_replaced(maps, tmp_path, is_zarr, message):
+    if is_zarr:
+        swath.convert(np.arange(3), tmp_path / "b.zip")
+    with zipfile.ZipFile(tmp_path / "b.zip", "a") as archive:
+        archive.writestr("thesis.txt", "mine")
+    with pytest.raises(FileExistsError, match=message):
+        swath.convert(maps, tmp_path / "b.zip", overwrite=True)
+    assert "thesis.txt" in zipfile.ZipFile(tmp_path / "b.zip").namelist()
+
+
+def test_a_source_that_is_removed_meanwhile_gives_no_target(tmp_path):
+    source = swath.create(tmp_path / "a", data=MAPS)
+    with pytest.raises(FileNotFoundError):
+        swath.convert(source, tmp_path / "b", progress=lambda *_: shutil.rmtree(source.path, True))
+    with pytest.raises(FileNotFoundError):
+        read(tmp_path / "b")
 
 
 def test_a_second_conversion_into_the_same_target_is_refused(maps, tmp_path):

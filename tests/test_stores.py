@@ -170,6 +170,15 @@ def test_a_zip_member_that_leads_out_is_refused(tmp_path, name):
         swath.open(tmp_path / "x.zip")
 
 
+@pytest.mark.parametrize(("size", "message"), [(200 << 20, "cannot unpack"), (3 << 30, "at most 2 GiB")])
+def test_a_zip_member_that_claims_too_much_is_refused_before_it_is_inflated(tmp_path, size, message):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zarr.json", "{}")
+        archive.getinfo("zarr.json").file_size = size
+    with pytest.raises((ValueError, swath.CorruptError), match=message):
+        swath.open(tmp_path / "x.zip")
+
+
 def test_a_zip_file_is_found_by_a_place_named_before_it_was_there(web):
     places = [swath._swath.Place(f"{root}/x.zip/sub/a", {}) for root in (web.folder, web.url)]
     for place in places:

@@ -52,9 +52,11 @@ impl Contents {
 }
 
 /// A node's folder, sorted into what goes with the node and what stays.
+#[derive(Default)]
 pub(super) struct Survey {
-    /// The keys of the node's own documents, and of those below it.
-    pub documents: (Vec<Entry>, Vec<Entry>),
+    pub own_documents: Vec<Entry>,
+    /// Each named by its key.
+    pub documents_below: Vec<Entry>,
     /// The members of the folder that go, documents aside.
     pub rest: Vec<Entry>,
     /// The names of those that are not Zarr's.
@@ -81,7 +83,7 @@ impl Survey {
     pub fn of(folder: &Location, is_needed: impl Fn(&str) -> bool) -> Result<Self> {
         let entries = folder.list()?;
         let (holds, spared) = Holds::of(folder, &entries)?;
-        let mut survey = Self { documents: Default::default(), rest: vec![], others: vec![] };
+        let mut survey = Self::default();
         for entry in entries.into_iter().filter(|entry| entry.name != CLAIM) {
             let mut search = Search { root: folder, documents: Vec::new() };
             let other = match spared.contains(&entry.name) {
@@ -90,9 +92,9 @@ impl Survey {
             };
             let Some(other) = other else {
                 if is_document(&entry.name, entry.is_folder) {
-                    survey.documents.0.push(entry);
+                    survey.own_documents.push(entry);
                 } else {
-                    survey.documents.1.append(&mut search.documents);
+                    survey.documents_below.append(&mut search.documents);
                     survey.rest.push(entry);
                 }
                 continue;
@@ -164,35 +166,26 @@ struct Search<'a> {
 impl Search<'_> {
     /// The key of one at or below `key`, whose own folder `holds` what that says.
     fn first_other(&mut self, key: &str, is_folder: bool, holds: Holds) -> Result<Option<String>> {
-        const NUMBERED: Holds = Holds::Chunks { prefixed: false };
         let (name, location) = (last_part(key), self.root.join(key));
         let unless = |is_zarr: bool| Ok((!is_zarr).then(|| key.to_owned()));
-        if name == CONVERSION {
-            self.documents.push(Entry { name: format!("{key}/{JOURNAL}"), is_folder: false });
-        } else if is_document(name, is_folder) {
-            self.documents.push(Entry { name: key.to_owned(), is_folder });
-        }
+        self.note_document(key, is_folder);
         // A name that is not UTF-8 has been changed, and leads nowhere.
         if !is_folder || name.starts_with(RESERVED) || name.contains('\u{fffd}') {
             return unless(is_bookkeeping(name) || holds.is_chunk(name));
         } else if location.as_path().is_some_and(|path| path.is_symlink()) {
             return unless(holds.is_chunk(name) || Contents::of(&location)?.is_node());
-        } else if holds.is_own_chunk(name) && location.is_remote() {
-            // One listing serves for a thousand folders.
-            let mut other = None;
-            location.walk(&mut |below, _| {
-                if !is_bookkeeping(last_part(below)) && !NUMBERED.is_chunk(last_part(below)) {
-                    other.get_or_insert_with(|| format!("{key}/{below}"));
-                }
-                Ok(())
-            })?;
-            return Ok(other);
+        }
+        let inherited = match holds {
+            Holds::Either => Some(holds),
+            _ => holds.is_own_chunk(name).then_some(Holds::Chunks { prefixed: false }),
+        };
+        if let Some(holds) = inherited.filter(|_| location.is_remote()) {
+            return self.first_other_in_bulk(key, holds);
         }
         let entries = location.list()?;
-        let (inner, spared) = match holds {
-            Holds::Either => (holds, Vec::new()),
-            _ if holds.is_own_chunk(name) => (NUMBERED, Vec::new()),
-            _ => Holds::of(&location, &entries)?,
+        let (inner, spared) = match inherited {
+            Some(holds) => (holds, Vec::new()),
+            None => Holds::of(&location, &entries)?,
         };
         for Entry { name, is_folder } in entries {
             let below = format!("{key}/{name}");
@@ -203,6 +196,29 @@ impl Search<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// For a remote folder in which the same `holds` at every depth: one request lists a thousand keys.
+    fn first_other_in_bulk(&mut self, folder: &str, holds: Holds) -> Result<Option<String>> {
+        let mut other = None;
+        self.root.join(folder).walk(&mut |below, _| {
+            let (key, name) = (format!("{folder}/{below}"), last_part(below));
+            self.note_document(&key, false);
+            if !is_bookkeeping(name) && !holds.is_chunk(name) {
+                other.get_or_insert(key);
+            }
+            Ok(())
+        })?;
+        Ok(other)
+    }
+
+    /// A conversion's journal counts as one, since it vouches for chunks too.
+    fn note_document(&mut self, key: &str, is_folder: bool) {
+        if last_part(key) == CONVERSION {
+            self.documents.push(Entry { name: format!("{key}/{JOURNAL}"), is_folder: false });
+        } else if is_document(last_part(key), is_folder) {
+            self.documents.push(Entry { name: key.to_owned(), is_folder });
+        }
     }
 }
 

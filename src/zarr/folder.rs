@@ -172,8 +172,8 @@ impl Folder {
     /// documents go first, and their consolidated copies.
     fn remove_surveyed(&self, survey: &Survey) -> Result<()> {
         let remove = |entries| self.location.remove_members(entries, &self.batch);
-        remove(&survey.documents.0)?;
-        remove(&survey.documents.1)?;
+        remove(&survey.own_documents)?;
+        remove(&survey.documents_below)?;
         self.announce_removal()?;
         self.batch.finish()?;
         remove(&survey.rest)

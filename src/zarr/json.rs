@@ -169,6 +169,16 @@ pub(crate) fn named<'a>(value: Option<&'a Value>, what: &str) -> Result<(&'a str
     parts.ok_or_else(|| unexpected(what, "a name, or an object with one", value))
 }
 
+/// An object of these members. `json!` would copy each.
+pub(crate) fn object<const N: usize>(members: [(&str, Value); N]) -> Object {
+    members.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// The v3 extension that [`named`] reads.
+pub(crate) fn extension(name: &str, configuration: Object) -> Value {
+    object([("name", name.into()), ("configuration", configuration.into())]).into()
+}
+
 /// The error for a field that is missing or has the wrong form.
 pub(crate) fn unexpected(what: &str, expected: &str, found: Option<&Value>) -> Error {
     Error::invalid(format!(

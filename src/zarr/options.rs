@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::document::Document;
-use super::json::Object;
+use super::json::{Object, extension, object};
 use super::metadata::spelling::{automatic, spell};
 use super::metadata::{KeyEncoding, fill};
 use super::{DataType, Element, Format, Metadata, defaults};
@@ -130,11 +130,10 @@ impl ArrayOptions {
             }
             Format::V3 => self.v3_fields()?,
         };
-        let Value::Object(fields) = fields else { unreachable!("both versions build an object") };
         Metadata::new(Document { attributes, ..Document::of_array(fields)? })
     }
 
-    fn v2_fields(&self) -> Result<Value> {
+    fn v2_fields(&self) -> Result<Object> {
         let keys = self
             .chunk_key_encoding
             .as_ref()
@@ -158,20 +157,24 @@ impl ArrayOptions {
         let mut compressors = self.spell_compressors(&mut data_type)?;
         let compressor = compressors.pop();
         filters.extend(compressors);
-        Ok(json!({
-            "zarr_format": 2,
-            "shape": self.shape,
-            "chunks": self.chunks.clone().unwrap_or_else(|| defaults::chunk_shape(&self.shape, self.item_size())),
-            "dtype": if self.data_type.size().is_some() { self.data_type.to_numpy() } else { "|O".into() },
-            "fill_value": if self.fill_value == FillValue::Null { Value::Null } else { self.spell_fill()? },
-            "order": if self.fortran_order { "F" } else { "C" },
-            "filters": Some(filters).filter(|filters| !filters.is_empty()),
-            "compressor": compressor,
-            "dimension_separator": keys.map_or('.', |keys| keys.separator),
-        }))
+        let chunks = self.chunks.clone();
+        let chunks = chunks.unwrap_or_else(|| defaults::chunk_shape(&self.shape, self.item_size()));
+        let is_fixed = self.data_type.size().is_some();
+        let fill = (self.fill_value != FillValue::Null).then(|| self.spell_fill()).transpose()?;
+        Ok(object([
+            ("zarr_format", 2.into()),
+            ("shape", self.shape[..].into()),
+            ("chunks", chunks.into()),
+            ("dtype", if is_fixed { self.data_type.to_numpy() } else { "|O".into() }),
+            ("fill_value", fill.into()),
+            ("order", if self.fortran_order { "F" } else { "C" }.into()),
+            ("filters", Some(filters).filter(|filters| !filters.is_empty()).into()),
+            ("compressor", compressor.into()),
+            ("dimension_separator", keys.map_or('.', |keys| keys.separator).to_string().into()),
+        ]))
     }
 
-    fn v3_fields(&self) -> Result<Value> {
+    fn v3_fields(&self) -> Result<Object> {
         let mut data_type = self.data_type.little_endian();
         let serializer = self
             .serializer
@@ -192,26 +195,34 @@ impl ArrayOptions {
             Shards::Of(shard) => return Err(defaults::uneven_shard(&chunks, shard)),
         };
         if shard.is_some() {
-            let index_codecs = json!([{ "name": "bytes", "configuration": { "endian": "little" } }, { "name": "crc32c" }]);
-            let location = if self.index_at_start { "start" } else { "end" };
-            let sharding = json!({ "chunk_shape": chunks, "codecs": codecs, "index_codecs": index_codecs, "index_location": location });
-            codecs = vec![json!({ "name": "sharding_indexed", "configuration": sharding })];
+            let bytes = extension("bytes", object([("endian", "little".into())]));
+            let sharding = object([
+                ("chunk_shape", chunks[..].into()),
+                ("codecs", codecs.into()),
+                ("index_codecs", [bytes, json!({ "name": "crc32c" })].into()),
+                ("index_location", if self.index_at_start { "start" } else { "end" }.into()),
+            ]);
+            codecs = vec![extension("sharding_indexed", sharding)];
         }
-        let keys = KeyEncoding::from_v3(Some(
-            self.chunk_key_encoding.as_ref().unwrap_or(&"default".into()),
-        ))?;
-        let mut fields = json!({
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.data_type.to_v3()?,
-            "chunk_grid": { "name": "regular", "configuration": { "chunk_shape": shard.unwrap_or(chunks) } },
-            "chunk_key_encoding": { "name": if keys.prefixed { "default" } else { "v2" }, "configuration": { "separator": keys.separator } },
-            "fill_value": self.spell_fill()?,
-            "codecs": codecs,
-        });
+        let keys = self.chunk_key_encoding.as_ref();
+        let keys = KeyEncoding::from_v3(Some(keys.unwrap_or(&"default".into())))?;
+        let grid = object([("chunk_shape", shard.unwrap_or(chunks).into())]);
+        let separator = object([("separator", keys.separator.to_string().into())]);
+        let mut fields = object([
+            ("zarr_format", 3.into()),
+            ("node_type", "array".into()),
+            ("shape", self.shape[..].into()),
+            ("data_type", self.data_type.to_v3()?),
+            ("chunk_grid", extension("regular", grid)),
+            (
+                "chunk_key_encoding",
+                extension(if keys.prefixed { "default" } else { "v2" }, separator),
+            ),
+            ("fill_value", self.spell_fill()?),
+            ("codecs", codecs.into()),
+        ]);
         if let Some(names) = &self.dimension_names {
-            fields["dimension_names"] = json!(names);
+            fields.insert("dimension_names".into(), json!(names));
         }
         Ok(fields)
     }

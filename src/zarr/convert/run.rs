@@ -186,6 +186,7 @@ impl Run {
             return Err(Error::invalid("the conversion has tasks left").at(&self.site.target));
         }
         let (planned, batch) = (&self.conversion.0, &self.batch);
+        planned.arrays.iter().try_for_each(|array| array.input.check_still_there())?;
         self.site.begin_finishing(&mut self.journal, batch)?;
         let (root, format) = (self.site.data(&self.journal), planned.options.format);
         let arrays = planned.arrays.iter();

@@ -118,8 +118,11 @@ impl Site {
         let is_finishing =
             || Ok::<_, Error>(self.journal()?.is_some_and(|it| it.phase == Phase::Finishing));
         folder::check_vacant(target, found, overwrite || found.is_node() && is_finishing()?)?;
-        if self.kind == Kind::Folder && found.is_node() && overwrite {
-            Survey::of(target, is_needed)?;
+        match self.kind {
+            _ if !found.is_node() || !overwrite => {}
+            Kind::Folder => drop(Survey::of(target, is_needed)?),
+            Kind::Zip => drop(Survey::of(&target.locate()?, |_| true)?),
+            Kind::Npy => {}
         }
         Ok(found)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use swath_codec::Scratch;
+use swath_codec::{Scratch, prefer_huge};
 
 use super::tiles::{self, Region};
 use crate::base::{digest, lock};
@@ -14,7 +14,6 @@ use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
 use crate::zarr::npy::{self, Npy};
 use crate::zarr::{Array, ArrayOptions, FillValue, Metadata, Values};
 use crate::{Error, Result};
-use swath_codec::prefer_huge;
 
 /// What to convert: arrays and groups, each sorted by path. The root's path is empty.
 pub struct Source {
@@ -162,6 +161,11 @@ impl Input {
             Self::Npy(npy) => Reader::Npy(npy),
             Self::Slices(slices) => Reader::Slices(&**slices),
         }
+    }
+
+    /// Fails if a local array has been removed or replaced, since its chunks then read as missing.
+    pub fn check_still_there(&self) -> Result<()> {
+        if let Self::Zarr(array, _) = self { array.check_not_replaced() } else { Ok(()) }
     }
 
     /// Shows `visit` the elements of each stored object, and returns a number that changes when

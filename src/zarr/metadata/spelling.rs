@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Format;
 use super::codecs::{AUTO_BLOCKSIZE, NUMERIC, Spec};
 use crate::zarr::DataType;
-use crate::zarr::json::Object;
+use crate::zarr::json::{Object, extension};
 use crate::{Error, Result};
 
 const V3_ONLY: [&str; 4] = ["bytes", "transpose", "sharding_indexed", "scale_offset"];
@@ -43,8 +43,9 @@ pub fn spell(codec: &Value, data_type: &mut DataType, format: Format) -> Result<
     if given_name.is_none() || NUMERIC.contains(&&*name) {
         complete(&name, &mut settings, data_type, format)?;
     }
-    let completed = Value::Object(settings.clone());
+    let completed = Value::Object(settings);
     Spec { name: &name, settings: &completed, format }.push_numeric(data_type, &mut Vec::new())?;
+    let Value::Object(mut settings) = completed else { unreachable!("it was made so above") };
 
     if format == Format::V2 {
         if V3_ONLY.contains(&&*name) {
@@ -54,18 +55,13 @@ pub fn spell(codec: &Value, data_type: &mut DataType, format: Format) -> Result<
         return Ok(settings.into());
     }
     let is_core = given_name.is_none() && (V3_ONLY.contains(&&*name) || SHARED.contains(&&*name));
-    Ok(
-        match is_core
-            && (name == "crc32c" && completed["location"] != "start"
-                || name == "bytes" && settings.is_empty())
-        {
-            true => json!({ "name": name }),
-            false if is_core && name != "crc32c" => {
-                json!({ "name": name, "configuration": completed })
-            }
-            false => json!({ "name": format!("numcodecs.{name}"), "configuration": completed }),
-        },
-    )
+    let is_at_start = || settings.get("location").is_some_and(|location| location == "start");
+    Ok(match &*name {
+        "crc32c" if is_core && !is_at_start() => json!({ "name": name }),
+        "bytes" if is_core && settings.is_empty() => json!({ "name": name }),
+        _ if is_core && name != "crc32c" => extension(&name, settings),
+        _ => extension(&format!("numcodecs.{name}"), settings),
+    })
 }
 
 fn complete(name: &str, settings: &mut Object, data_type: &DataType, format: Format) -> Result<()> {
