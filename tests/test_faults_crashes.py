@@ -244,6 +244,6 @@ def test_the_next_creation_clears_what_a_killed_one_left(tmp_path):
 
     assert wait(fork(die)) == -signal.SIGXFSZ
     assert (tmp_path / "c").exists()
-    (tmp_path / "notes").write_text("mine")
+    swath.create_group(tmp_path / "later")
     assert not swath.create(tmp_path, shape=NOISE.shape, dtype="i4", **LAYOUT)[:].any()
-    assert sorted(files(tmp_path)) == ["notes", "zarr.json"]
+    assert sorted(files(tmp_path)) == ["later/zarr.json", "zarr.json"]

@@ -84,6 +84,21 @@ def test_of_those_that_create_one_array_just_one_succeeds(tmp_path, run):
         assert [path.name for path in tmp_path.glob(f"{turn} by *")] == [f"{turn} by {value}"]
 
 
+@each_way
+@isolated
+def test_overwrites_take_turns_and_an_array_is_always_there(tmp_path, run):
+    def overwrite(writer):
+        for _ in range(TURNS):
+            swath.create(path, data=np.full(8, writer + 1), chunks=2, overwrite=True, sync=False)
+            assert swath.open(path).shape == (8,)
+
+    path = tmp_path / "a"
+    overwrite(0)
+    run(overwrite)
+    assert len(set(swath.open(path)[:].tolist()) - {0}) == 1
+    assert not litter(tmp_path)
+
+
 @pytest.mark.parametrize("cache", [None, "10MB"])
 @isolated
 def test_a_reader_racing_a_writer_sees_only_finished_writes(tmp_path, cache):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -33,7 +33,7 @@ class ArrayKeywords(TypedDict, total=False):
 
 def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Description, NDArray[Any] | None]:
     """The array that `keywords` ask for, and its values if they give any."""
-    get = keywords.get
+    get: Callable[..., Any] = keywords.get
     if not ArrayKeywords.__optional_keys__.issuperset(keywords):
         unknown = min(keywords.keys() - ArrayKeywords.__optional_keys__)
         raise TypeError(f"unexpected keyword argument {unknown!r}")
@@ -49,7 +49,7 @@ def describe(keywords: ArrayKeywords, zarr_format: int) -> tuple[_swath.Descript
     shape = data.shape if shape is None and data is not None else lengths(shape, "shape")
 
     chunks = _piece_shape(get("chunks"), shape, "chunks")
-    shards: Any = get("shards", "auto" if chunks is None else None)
+    shards = get("shards", "auto" if chunks is None else None)
     index_location = "end"
     if hasattr(shards, "keys"):
         shards, index_location = shards["shape"], shards.get("index_location", "end")

@@ -1,5 +1,7 @@
 //! What a folder holds, and which of its files are Zarr's. No other file is ever removed.
 
+use serde_json::Value;
+
 use super::document::{self, NAMES, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
 use super::metadata::KeyEncoding;
 use super::{Format, json};
@@ -137,8 +139,7 @@ impl Holds {
             },
             Contents::Unfinished => {
                 let note = note.and_then(|note| json::parse(&note).ok()).unwrap_or_default();
-                let spared = serde_json::from_value(note["spare"].clone()).unwrap_or_default();
-                return Ok((Self::Either, spared));
+                return Ok((Self::Either, spared_by(&note, entries)));
             }
             Contents::Nothing | Contents::Other => Self::Members,
         };
@@ -220,6 +221,17 @@ impl Search<'_> {
             self.documents.push(Entry { name: key.to_owned(), is_folder });
         }
     }
+}
+
+/// The names in an unfinished folder that the `note` in its claim does not cover.
+fn spared_by(note: &Value, entries: &[Entry]) -> Vec<String> {
+    if note.get("zarr_format").is_none() {
+        return serde_json::from_value(note["spare"].clone()).unwrap_or_default();
+    }
+    // The note is the document of a node that was being created, which has no members.
+    let is_its =
+        |name: &str| is_bookkeeping(name) || note.get("shape").is_some() && is_chunk_name(name);
+    entries.iter().map(|entry| entry.name.clone()).filter(|name| !is_its(name)).collect()
 }
 
 /// Whether some array could give this name to a chunk, or to a folder of them.

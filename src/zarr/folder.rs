@@ -15,8 +15,9 @@ use crate::base::error::At;
 use crate::store::{Batch, Claim, Entry, Location, Stamp, staged_name};
 use crate::{Cancel, Error, ErrorKind, Result};
 
-/// How long a contested claim is watched, and how often. A group is created in less time.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(50));
+/// How long a contested claim is watched. A group is created in less time.
+const PATIENCE: Duration = Duration::from_secs(3);
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Writes a new array's chunks into a folder.
 pub(super) type Populate<'a> = &'a dyn Fn(&Location, &Batch) -> Result<()>;
@@ -40,8 +41,8 @@ impl Folder {
                 None => {}
                 Some(folder) if !folder.is_contested() => return Ok(folder),
                 Some(folder) if folder.contents.is_node() && !overwrite => return Ok(folder),
-                Some(_) if since.get_or_insert_with(Instant::now).elapsed() < PATIENCE.0 => {
-                    std::thread::sleep(PATIENCE.1);
+                Some(_) if since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                    std::thread::sleep(WATCH_INTERVAL);
                 }
                 Some(folder) => {
                     return overwrite.then_some(folder).ok_or_else(|| contested(location));
@@ -130,12 +131,12 @@ impl Folder {
     }
 
     /// Replaces this local node by the one at `fresh`, which lies in the member named `aside`.
-    /// `on_go` runs once nothing is in the way.
+    /// `before` runs once nothing is in the way.
     pub fn replace(
         &mut self,
         aside: &str,
         fresh: &Location,
-        on_go: impl FnOnce() -> Result<()>,
+        before: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (location, batch) = (self.location.clone(), self.batch.clone());
         let new = document::load(fresh, None)?.ok_or_else(|| node::not_found(fresh))?.document;
@@ -144,7 +145,7 @@ impl Folder {
         let mut survey = Survey::of(&location, |name| {
             new.is_array && is_chunk_name(name) || rest.iter().any(|entry| entry.name == name)
         })?;
-        on_go()?;
+        before()?;
         // An append that is under way ends first.
         let lock = batch.stage(&location.join(new.name()))?;
         if survey.others.is_empty() && location.swap_for(fresh, &batch)? {
@@ -213,6 +214,8 @@ pub(super) fn check_no_file(location: &Location) -> Result<()> {
 }
 
 pub(super) fn contested(location: &Location) -> Error {
-    let message = "another writer is creating an array or group here; if it was killed, overwrite";
+    let message = format!(
+        "another writer is creating an array or group here; if it was killed, overwrite, or delete {CLAIM}"
+    );
     Error::new(ErrorKind::Exists, message).at(location)
 }

@@ -105,9 +105,9 @@ def to_zarr(
     if mode == "w" and compute:
         old = _swath.Place(*address, writable=True) if root is None else _place_of(root.get(path))
         if old and old.replace(write_aside):
-            return _Target(_as_group(wrap(old.open())), mode)
+            return _Target(_as_group(wrap(old.open())), mode, cache_members=False)
     top = _open_below(root, path, mode) if root else _open_root(address, mode, False, zarr_format)
-    writes, target = write(top, root or top), _Target(top, mode)
+    writes, target = write(top, root or top), _Target(top, mode, cache_members=False)
     return target if compute else delayed_close_after_writes(writes, target)  # type: ignore[no-untyped-call]
 
 
