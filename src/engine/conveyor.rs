@@ -1,7 +1,7 @@
 //! Work in the background, for a caller that brings or takes it a little at a time.
 //!
 //! [`in_order`](super::in_order) needs all its input at once. Here the caller hands over one parcel
-//! and goes to fill the next. The [crew](super::crew) encodes parcels and delivers them
+//! and goes to fill the next. The [crew] encodes parcels and delivers them
 //! in order, and the caller joins in whenever it gets too far ahead. An [`Errand`] is a single parcel.
 
 use std::collections::{BTreeMap, VecDeque};
