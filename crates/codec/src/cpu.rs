@@ -15,7 +15,8 @@ pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
 #[inline(always)]
 pub(crate) fn with_vectors<R>(work: impl FnOnce(Vectors) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2")
+    if allows(Level::Avx2)
+        && is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")
         && is_x86_feature_detected!("lzcnt")
@@ -30,11 +31,56 @@ pub(crate) fn with_vectors<R>(work: impl FnOnce(Vectors) -> R) -> R {
     work(Vectors::BASIC)
 }
 
+/// As [`with_vectors`], or compiled for AVX-512 on the processors that it does not slow down.
+#[inline(always)]
+pub(crate) fn with_widest<R>(work: impl FnOnce(Vectors) -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if Avx512::detect().is_some() {
+        #[target_feature(
+            enable = "avx512vbmi,avx512vbmi2,avx512bw,avx512vl,bmi1,bmi2,lzcnt,popcnt"
+        )]
+        fn widest<R>(work: impl FnOnce(Vectors) -> R) -> R {
+            work(Vectors { avx2: true })
+        }
+        // SAFETY: the processor has these features.
+        return unsafe { widest(work) };
+    }
+    with_vectors(work)
+}
+
+/// Shows that the processor has AVX-512 with VBMI, VBMI2, BW and VL, and BMI1, BMI2, LZCNT and POPCNT.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+#[cfg(target_arch = "x86_64")]
+impl Avx512 {
+    #[inline]
+    pub(crate) fn detect() -> Option<Self> {
+        macro_rules! has {
+            ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
+        }
+        (allows(Level::Avx512)
+            && has!(
+                "avx512vbmi",
+                "avx512vbmi2",
+                "avx512bw",
+                "avx512vl",
+                "bmi1",
+                "bmi2",
+                "lzcnt",
+                "popcnt"
+            ))
+        .then_some(Self(()))
+    }
+}
+
 /// As [`vectorized`] with BMI2 alone, for chains of shifts and table look-ups that vectors would slow down.
 #[inline(always)]
 pub(crate) fn with_bit_instructions<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("bmi1")
+    if allows(Level::Avx2)
+        && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")
         && is_x86_feature_detected!("lzcnt")
     {
@@ -80,5 +126,43 @@ impl Vectors {
         let gather =
             |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
         equal.as_chunks().0.iter().rfold(0, |mask, eight| mask << 8 | gather(eight))
+    }
+}
+
+#[cfg(any(test, target_arch = "x86_64"))]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Level {
+    #[cfg(test)]
+    Basic,
+    Avx2,
+    Avx512,
+}
+
+/// Tests can rule out instructions that the processor has.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn allows(_level: Level) -> bool {
+    #[cfg(test)]
+    return _level <= tests::HIGHEST.get();
+    #[cfg(not(test))]
+    true
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::cell::Cell;
+
+    use super::Level;
+
+    thread_local! {
+        pub(super) static HIGHEST: Cell<Level> = const { Cell::new(Level::Avx512) };
+    }
+
+    /// Runs `test` as each kind of processor would, as far as this one can.
+    pub(crate) fn at_every_level(mut test: impl FnMut()) {
+        for level in [Level::Basic, Level::Avx2, Level::Avx512] {
+            HIGHEST.set(level);
+            test();
+        }
     }
 }

@@ -45,14 +45,15 @@ pub(super) fn closed_len(stream: &[u8]) -> Option<usize> {
     Some((stream.len().checked_sub(1)?) * 8 + stream.last()?.checked_ilog2()? as usize)
 }
 
-/// Up to 9 bits from position `at`, with zeros beyond the end.
-#[inline]
+/// Up to 25 bits from position `at`, with zeros beyond the end.
+#[inline(always)]
 pub(super) fn peek(src: &[u8], at: usize, nbits: u32) -> usize {
-    let pair = match src.get(at / 8..).unwrap_or_default() {
-        [low, high, ..] => u16::from_le_bytes([*low, *high]),
-        rest => rest.first().map_or(0, |&low| low.into()),
+    let rest = src.get(at / 8..).unwrap_or_default();
+    let word = match rest.first_chunk() {
+        Some(&bytes) => u32::from_le_bytes(bytes),
+        None => rest.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)),
     };
-    usize::from(pair) >> (at % 8) & ((1 << nbits) - 1)
+    word as usize >> (at % 8) & ((1 << nbits) - 1)
 }
 
 /// How many bits [`word_before`] is sure to give.

@@ -19,9 +19,11 @@ const CHECKSUM: u8 = 0x04;
 const UNUSUAL: u8 = 0x0b;
 const WINDOW_OF_ONE_BLOCK: u8 = (BLOCK_LEN.ilog2() as u8 - 10) << 3;
 
-/// A frame that states its size, has neither checksum nor dictionary, and is all of its input.
+/// A frame that has no dictionary, and is all of its input.
 pub(super) struct Frame<'a> {
-    pub(super) content_len: u64,
+    pub(super) encoded: &'a [u8],
+    pub(super) content_len: Option<u64>,
+    pub(super) checksum: Option<[u8; 4]>,
     body: &'a [u8],
 }
 
@@ -43,14 +45,9 @@ pub(super) struct Block<'a> {
 impl<'a> Frame<'a> {
     /// `None` for anything else, valid or not: that is for the library to judge.
     pub(super) fn parse(encoded: &'a [u8]) -> Option<Self> {
-        Self::parse_assuming(encoded, None)
-    }
-
-    /// As [`parse`](Self::parse), but a frame that states no size is taken to have the `assumed` one.
-    pub(super) fn parse_assuming(encoded: &'a [u8], assumed: Option<u64>) -> Option<Self> {
         let (&descriptor, rest) = encoded.strip_prefix(&MAGIC)?.split_first()?;
         let single_segment = descriptor & SINGLE_SEGMENT != 0;
-        if descriptor & (CHECKSUM | UNUSUAL) != 0 {
+        if descriptor & UNUSUAL != 0 {
             return None;
         }
         let field_len =
@@ -59,13 +56,17 @@ impl<'a> Frame<'a> {
             rest.get(usize::from(!single_segment)..)?.split_at_checked(field_len)?;
         let stated = field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
         let content_len = match field_len {
-            0 => assumed?,
-            2 => stated + 256,
-            _ => stated,
+            0 => None,
+            2 => Some(stated + 256),
+            _ => Some(stated),
         };
         let mut rest = body;
         while !Block::take(&mut rest)?.last {}
-        rest.is_empty().then_some(Self { content_len, body })
+        let checksum = match descriptor & CHECKSUM {
+            0 => rest.is_empty().then_some(None)?,
+            _ => Some(rest.try_into().ok()?),
+        };
+        Some(Self { encoded, content_len, checksum, body: &body[..body.len() - rest.len()] })
     }
 
     pub(super) fn blocks(&self) -> impl Iterator<Item = Block<'a>> + use<'a> {
@@ -95,9 +96,13 @@ pub(super) fn write_raw(plain: &[u8], checksum: bool, dst: &mut [u8]) -> usize {
         at += put(block, &mut dst[at..]);
     }
     if checksum {
-        at += put(&(xxh64(plain, 0) as u32).to_le_bytes(), &mut dst[at..]);
+        at += put(&checksum_of(plain), &mut dst[at..]);
     }
     at
+}
+
+pub(super) fn checksum_of(plain: &[u8]) -> [u8; 4] {
+    (xxh64(plain, 0) as u32).to_le_bytes()
 }
 
 /// Writes the header of a frame whose blocks do not refer to each other, and returns its size.

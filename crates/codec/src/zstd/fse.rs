@@ -12,16 +12,10 @@ const MAX_STATES: usize = 512;
 pub(super) struct Distribution<const N: usize> {
     pub(super) log: u32,
     shares: [u16; MAX_SYMBOLS],
+    /// No later symbol has a share.
+    nsymbols: usize,
     /// A bit for each symbol whose share is "less than one". It has one state, among the last.
     rare: u64,
-}
-
-/// What a decoder does in a state: it gives `symbol`, and moves to `base` plus the next `nbits` bits.
-#[derive(Clone, Copy, Default)]
-pub(super) struct State {
-    pub(super) symbol: u8,
-    pub(super) nbits: u8,
-    pub(super) base: u16,
 }
 
 impl<const N: usize> Distribution<N> {
@@ -45,13 +39,14 @@ impl<const N: usize> Distribution<N> {
             *largest = (i32::from(*largest) - change) as u16;
             excess -= change;
         }
-        Self { log, shares, rare: 0 }
+        Self { log, shares, nsymbols: counts.len(), rare: 0 }
     }
 
     /// One symbol, which takes no bits.
     pub(super) fn constant(symbol: u8) -> Self {
         Self {
             log: 0,
+            nsymbols: usize::from(symbol) + 1,
             shares: std::array::from_fn(|other| (other == usize::from(symbol)).into()),
             rare: 0,
         }
@@ -64,6 +59,7 @@ impl<const N: usize> Distribution<N> {
         Self {
             log,
             shares,
+            nsymbols: given.len(),
             rare: given.iter().rfold(0, |rare, &share| rare << 1 | u64::from(share == 0)),
         }
     }
@@ -100,12 +96,12 @@ impl<const N: usize> Distribution<N> {
         let (mut at, mut left, mut symbol, mut rare) = (4, 1_usize << log, 0, 0);
         while left > 0 {
             let (nbits, short) = field(left);
-            let (low, top) =
-                (bits::peek(src, at, nbits - 1), bits::peek(src, at + nbits as usize - 1, 1));
+            let whole = bits::peek(src, at, nbits);
+            let low = whole & ((1 << (nbits - 1)) - 1);
             let value = select_unpredictable(
-                (low < short) | (top == 0),
+                (low < short) | (low == whole),
                 low,
-                (low + (1 << (nbits - 1))) - short,
+                whole.wrapping_sub(short),
             );
             at += nbits as usize - usize::from(low < short);
             let share = value.abs_diff(1);
@@ -118,21 +114,39 @@ impl<const N: usize> Distribution<N> {
                 (at, symbol) = (at + 2, symbol + zeros);
             }
         }
-        src.split_off(..at.div_ceil(8)).map(|_| Self { log, shares, rare })
+        src.split_off(..at.div_ceil(8)).map(|_| Self { log, shares, nsymbols: symbol, rare })
     }
 
-    /// Calls `visit` with each state of the decoder and its number.
+    /// Calls `visit` with each state of the decoder, the label of its symbol, and its *rank*: the symbol's share plus the
+    /// number of its earlier states.
     #[inline(always)]
-    pub(super) fn for_each_state(&self, mut visit: impl FnMut(usize, State)) {
-        let mut next = self.shares;
-        for (index, &symbol) in self.spread()[..1 << self.log].iter().enumerate() {
-            let rank = &mut next[usize::from(symbol)];
-            let nbits = self.log - (*rank | 1).ilog2();
-            visit(
-                index,
-                State { symbol, nbits: nbits as u8, base: (*rank << nbits) - (1 << self.log) },
-            );
-            *rank += 1;
+    pub(super) fn for_each_state<T: Copy>(
+        &self,
+        labels: &[T; 64],
+        mut visit: impl FnMut(usize, T, u32),
+    ) {
+        let symbols = self.spread();
+        if self.log == 0 {
+            return visit(0, labels[usize::from(symbols[0]) % 64], 1);
+        }
+        // A count waits for its last change, so counting goes up from the first state and down from the last at once.
+        let (mut rising, mut falling) = ([0_u32; 64], [0_u32; 64]);
+        for (symbol, &share) in self.shares.iter().enumerate() {
+            (rising[symbol], falling[symbol]) = (share.into(), 2 * u32::from(share));
+        }
+        let eights = symbols[..1 << self.log].as_chunks().0;
+        for (first, last) in (0..eights.len() / 2).zip((0..eights.len()).rev()) {
+            // Eight symbols are loaded at once, so that no load waits to learn where the last count was stored.
+            let [low, high] =
+                std::hint::black_box([first, last].map(|at| u64::from_le_bytes(eights[at])));
+            for index in 0..8 {
+                let (up, down) =
+                    ((low >> (8 * index)) as usize % 64, (high >> (56 - 8 * index)) as usize % 64);
+                falling[down] = falling[down].wrapping_sub(1);
+                visit(8 * first + index, labels[up], rising[up]);
+                visit(8 * last + 7 - index, labels[down], falling[down]);
+                rising[up] = rising[up].wrapping_add(1);
+            }
         }
     }
 
@@ -157,37 +171,40 @@ impl<const N: usize> Distribution<N> {
     /// The symbol of each state.
     #[inline(always)]
     fn spread(&self) -> [u8; N] {
-        let size = 1 << self.log;
-        let (mut symbols, mut ordinary) = ([0; N], size);
-        // The symbols in order, each as often as its share. Writing eight at a time spares a branch for most.
-        let (mut ordered, mut len) = ([0; MAX_STATES + 8], 0);
-        for (symbol, &share) in (0..).zip(&self.shares) {
-            if self.rare >> symbol & 1 != 0 {
-                ordinary -= 1;
-                symbols[ordinary] = symbol;
-                continue;
+        let (size, mut symbols) = (1 << self.log, [0; N]);
+        let ordinary = size - self.rare.count_ones() as usize;
+        // The symbols in order, each as often as its share. Writing many at a time spares a branch for most.
+        const STRIDE: usize = 32;
+        let (mut ordered, mut len) = ([0; MAX_STATES + STRIDE], 0);
+        for (symbol, &share) in (0..).zip(&self.shares[..self.nsymbols]) {
+            let share = usize::from(share) - (self.rare >> symbol & 1) as usize;
+            ordered[len..len + STRIDE].fill(symbol);
+            for more in (STRIDE..share).step_by(STRIDE) {
+                ordered[len + more..len + more + STRIDE].fill(symbol);
             }
-            ordered[len..len + 8].fill(symbol);
-            for more in (8..usize::from(share)).step_by(8) {
-                ordered[len + more..len + more + 8].fill(symbol);
-            }
-            len += usize::from(share);
-            if len == ordinary {
-                break;
-            }
+            len += share;
         }
-        if ordinary == size {
-            for (step, &symbol) in ordered[..size].iter().enumerate() {
-                symbols[(step * (size / 2 + size / 8 + 3)) & (size - 1) & (N - 1)] = symbol;
-            }
-            return symbols;
+        // The walk skips the places of the rare symbols: what it writes there is replaced.
+        let (mut at, mut taken) = (0, 0);
+        for _ in 0..size {
+            symbols[at % N] = ordered[taken % MAX_STATES];
+            taken += usize::from(at < ordinary);
+            at = (at + size / 2 + size / 8 + 3) & (size - 1);
         }
-        let places = (0..size)
-            .map(|step| (step * (size / 2 + size / 8 + 3)) & (size - 1))
-            .filter(|&at| at < ordinary);
-        places.zip(&ordered).for_each(|(at, &symbol)| symbols[at % N] = symbol);
+        let mut rare = self.rare;
+        for symbol in symbols[ordinary..size].iter_mut().rev() {
+            (*symbol, rare) = (rare.trailing_zeros() as u8, rare & (rare - 1));
+        }
         symbols
     }
+}
+
+/// From a state of this rank, among `1 << log`, a decoder moves to the first number plus as many bits as the second.
+#[inline(always)]
+pub(super) fn transition(rank: u32, log: u32) -> (u32, u32) {
+    // The exponent of a float is a logarithm that all vector instructions can take.
+    let nbits = (log + 127).wrapping_sub((rank as i32 as f32).to_bits() >> 23) % 16;
+    ((rank << nbits) & ((1 << log) - 1), nbits)
 }
 
 /// The width of a share's field when `left` states are unassigned, and how many small values take a bit less.

@@ -1,9 +1,6 @@
 //! libzstd, with one context of each kind per thread.
 
-#![expect(
-    unsafe_code,
-    reason = "zstd-safe wraps neither decoding block by block nor the block splitter"
-)]
+#![expect(unsafe_code, reason = "zstd-safe does not wrap the block splitter")]
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -86,41 +83,6 @@ pub(super) fn decompress(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
         decoded_len(unsafe {
             sys::ZSTD_decompressDCtx(context.0.as_ptr(), to, dst.len(), from, src.len())
         })
-    })?
-}
-
-/// Decodes blocks of one frame until `enough` bytes are out. Returns how many are, or `None` if they do not fit.
-pub(super) fn decompress_start(
-    mut src: &[u8],
-    dst: &mut [u8],
-    enough: usize,
-) -> Result<Option<usize>> {
-    reuse::with(&DECOMPRESSOR, Decompressor::new, |context| {
-        let (context, start, capacity) = (context.0.as_ptr(), dst.as_mut_ptr(), dst.len());
-        // SAFETY: the context is live and ours alone. This makes it forget the buffers of earlier calls.
-        unsafe { sys::ZSTD_decompressBegin(context) };
-        let mut len = 0;
-        while len < enough {
-            // SAFETY: the context is live.
-            let wanted = unsafe { sys::ZSTD_nextSrcSizeToDecompress(context) };
-            let Some(piece) = src.split_off(..wanted).filter(|piece| !piece.is_empty()) else {
-                break;
-            };
-            // SAFETY: `len` is at most `capacity`, since no call writes more than it has room for. The earlier
-            // output, which the context refers to, is still in place before `start + len`.
-            let code = unsafe {
-                sys::ZSTD_decompressContinue(
-                    context,
-                    start.add(len).cast(),
-                    capacity - len,
-                    piece.as_ptr().cast(),
-                    wanted,
-                )
-            };
-            let Some(written) = decoded_len(code)? else { return Ok(None) };
-            len += written;
-        }
-        Ok(Some(len))
     })?
 }
 

@@ -2,14 +2,16 @@
 //!
 //! Its header is the kind (2 bits), a size format (2 bits), the plain size and, if it is coded, the coded size.
 
-use super::frame::put;
+use std::ops::Range;
+
+use super::frame::{Kind, put};
 use super::huffman::{self, Code};
 use crate::sample::Histogram;
 
+/// The fourth kind is coded as the section before.
 const RAW: u8 = 0;
 const RUN: u8 = 1;
 const CODED: u8 = 2;
-const CODED_AS_BEFORE: u8 = 3;
 
 /// Fewer literals are not worth a code.
 const MIN_CODED_LEN: usize = 64;
@@ -42,34 +44,27 @@ impl<'a> Section<'a> {
         Some((Self { plain_len, kind, one_stream: format == 0, body }, rest))
     }
 
-    /// The description of the code that this section brings, if any.
-    pub(super) fn code(&self) -> Option<&'a [u8]> {
-        huffman::take_description(&mut { self.body }).filter(|_| self.kind == CODED)
+    /// A raw block or a run, which is as if it were all literals.
+    pub(super) fn plain(kind: Kind, plain_len: usize, body: &'a [u8]) -> Self {
+        Self { plain_len, kind: if kind == Kind::Run { RUN } else { RAW }, one_stream: false, body }
     }
 
-    /// Fills `dst`, which has the plain size. `code` is the description of the frame's latest code.
-    pub(super) fn decode(&self, code: &mut Option<&'a [u8]>, dst: &mut [u8]) -> Option<()> {
-        self.decode_with(huffman::decode, code, dst)
-    }
-
-    /// As [`decode`](Self::decode), with a given decoder of coded literals.
-    pub(super) fn decode_with(
+    /// Fills at least `wanted` of `dst`, which has the plain size. `code` is the description of the frame's latest code.
+    pub(super) fn decode(
         &self,
-        decode: impl Fn(&[u8], &[u8], bool, &mut [u8]) -> Option<()>,
         code: &mut Option<&'a [u8]>,
         dst: &mut [u8],
+        wanted: Range<usize>,
     ) -> Option<()> {
         let mut streams = self.body;
+        if self.kind == CODED {
+            *code = Some(huffman::take_description(&mut streams)?);
+        }
         match self.kind {
-            RAW => dst.copy_from_slice(self.body),
-            RUN => dst.fill(self.body[0]),
-            CODED_AS_BEFORE => decode((*code)?, streams, self.one_stream, dst)?,
-            _ => decode(
-                code.insert(huffman::take_description(&mut streams)?),
-                streams,
-                self.one_stream,
-                dst,
-            )?,
+            _ if wanted.is_empty() && self.plain_len > 0 => {}
+            RAW => dst[wanted.clone()].copy_from_slice(&self.body[wanted]),
+            RUN => dst[wanted].fill(self.body[0]),
+            _ => huffman::decode((*code)?, streams, self.one_stream, dst, wanted)?,
         }
         Some(())
     }

@@ -1,6 +1,10 @@
 //! Zstandard frames.
+//!
+//! swath reads single frames itself, which is faster than libzstd and can stop anywhere. Whatever it does not accept,
+//! valid or not, libzstd decodes or refuses.
 
 mod bits;
+mod decode;
 mod frame;
 mod fse;
 mod huffman;
@@ -9,11 +13,10 @@ mod literals;
 mod planes;
 mod sequences;
 
-use self::frame::{Block, Frame, Kind};
-use self::literals::Section;
+use self::frame::Frame;
 pub(crate) use self::planes::{PlaneCoder, compress_constant};
 pub(crate) use self::sequences::compress as compress_runs;
-use crate::need::{self, Need};
+use crate::need::Need;
 use crate::{Error, Result, Scratch, sample, size};
 
 /// Four bytes repeat one byte for a whole block.
@@ -48,19 +51,7 @@ pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
 /// # Errors
 /// [`Error::Corrupt`] if what is decoded is damaged, or shows that the size is another.
 pub fn decompress_start(src: &[u8], dst: &mut [u8], enough: usize) -> Result<()> {
-    const SHORT_LEN: usize = 1200;
-    let len = dst.len();
-    // libzstd can stop between the blocks of a frame that states its size, which is enough if there are many.
-    let has_many_stops = || len > 4 * frame::BLOCK_LEN && Frame::parse(src).is_some();
-    if (len <= SHORT_LEN || (enough <= len / 5 * 4 && !has_many_stops()))
-        && let Some(frame) = Frame::parse_assuming(src, Some(len as u64))
-        && frame.content_len == len as u64
-        && sequences::decode(&frame, src, dst, enough).is_some()
-    {
-        return Ok(());
-    }
-    let start = 0..enough;
-    decode_into(src, dst, (enough < len).then_some(std::slice::from_ref(&start)))
+    decode_frames(src, dst, Some(std::slice::from_ref(&(0..enough))))
 }
 
 pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
@@ -73,22 +64,21 @@ pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch
     })
 }
 
+/// Decodes at least what is needed, and all of a frame that does not vouch for its size or that has a checksum.
 pub(crate) fn decode_into(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
+    let states_size =
+        need.is_some() && Frame::parse(encoded).is_some_and(|frame| frame.content_len.is_some());
+    decode_frames(encoded, out, need.filter(|_| states_size))
+}
+
+fn decode_frames(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
     if let Some(frame) = Frame::parse(encoded) {
-        size::check("zstd", usize::try_from(frame.content_len).ok(), out.len())?;
-        // Where codes are so long that a look-up decodes one byte, libzstd's Huffman decoder is the faster.
-        let long_codes = (out.len() - out.len() / 8..out.len()).contains(&encoded.len());
-        let mostly_needed =
-            need::within(need, 0..out.len()).is_some_and(|hull| hull.len() > out.len() / 2);
-        if !(long_codes && mostly_needed) && decode_separate_blocks(&frame, out, need).is_some() {
-            return Ok(());
+        if let Some(len) = frame.content_len {
+            size::check("zstd", usize::try_from(len).ok(), out.len())?;
         }
-        let enough = need::within(need, 0..out.len()).map_or(0, |hull| hull.end);
-        if enough < out.len() && frame.blocks().nth(1).is_some() {
-            return match library::decompress_start(encoded, out, enough)? {
-                Some(len) if len >= enough => Ok(()),
-                other => size::check("zstd", other, out.len()),
-            };
+        let is_outpaced = need.is_none() && huffman::is_outpaced(out.len(), encoded.len());
+        if !is_outpaced && decode::decode(&frame, out, need).is_some() {
+            return Ok(());
         }
     }
     size::check("zstd", library::decompress(encoded, out)?, out.len())
@@ -104,38 +94,12 @@ pub(crate) fn decode(encoded: &[u8], limit: usize) -> Result<Scratch> {
         Some(len) => size::plausible("zstd", len, encoded.len(), BEST_RATIO)?,
         None => encoded.len().saturating_mul(8),
     };
-    size::retry_larger("zstd", guess, limit, |out| library::decompress(encoded, out))
-}
-
-/// Decodes the needed blocks of a frame that has no matches. `None` for other frames and for damaged ones.
-fn decode_separate_blocks(frame: &Frame, out: &mut [u8], need: Need) -> Option<()> {
-    let len =
-        frame.blocks().try_fold(0_usize, |len, block| len.checked_add(separate_len(&block)?))?;
-    (len == out.len()).then_some(())?;
-    let (mut at, mut code) = (0, None);
-    for block in frame.blocks() {
-        let span = at..at + separate_len(&block)?;
-        at = span.end;
-        let Some(part) = need::within(need, span.clone()) else {
-            if block.kind == Kind::Compressed {
-                code = Section::parse(block.body)?.0.code().or(code);
-            }
-            continue;
-        };
-        match block.kind {
-            Kind::Raw => need::copy(block.body, out, span.start, need),
-            Kind::Run => out[part].fill(block.body[0]),
-            Kind::Compressed => Section::parse(block.body)?.0.decode(&mut code, &mut out[span])?,
+    size::retry_larger("zstd", guess, limit, |out| {
+        let whole =
+            Frame::parse(encoded).filter(|frame| frame.content_len == Some(out.len() as u64));
+        match whole.and_then(|frame| decode::decode(&frame, out, None)) {
+            Some(()) => Ok(Some(out.len())),
+            None => library::decompress(encoded, out),
         }
-    }
-    Some(())
-}
-
-/// The decoded size of a block that stands on its own.
-fn separate_len(block: &Block) -> Option<usize> {
-    if block.kind != Kind::Compressed {
-        return Some(block.size);
-    }
-    let (literals, sequences) = Section::parse(block.body)?;
-    (sequences == [0]).then_some(literals.plain_len)
+    })
 }

@@ -88,7 +88,7 @@ fn write_frame(
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Frame, decode_separate_blocks, library};
+    use super::super::{Frame, decode::decode, library};
     use super::*;
     use crate::tests::noise;
 
@@ -126,8 +126,7 @@ mod tests {
                         "seed {seed}"
                     );
                     assert!(
-                        decode_separate_blocks(&Frame::parse(&encoded).unwrap(), &mut ours, None)
-                            .is_some(),
+                        decode(&Frame::parse(&encoded).unwrap(), &mut ours, None).is_some(),
                         "seed {seed}"
                     );
                     assert!(ours == src && theirs == src, "seed {seed}");
@@ -144,7 +143,7 @@ mod tests {
                 encoded[bit / 8] ^= 1 << (bit % 8);
                 let (mut ours, mut theirs) = ([0; 1_500], [0; 1_500]);
                 if Frame::parse(&encoded)
-                    .and_then(|frame| decode_separate_blocks(&frame, &mut ours, None))
+                    .and_then(|frame| decode(&frame, &mut ours, None))
                     .is_some()
                     && library::decompress(&encoded, &mut theirs).is_ok()
                 {

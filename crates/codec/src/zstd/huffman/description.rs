@@ -4,9 +4,9 @@
 //! A first byte under 128 is the size of the weights coded with FSE. Any other is 127 plus their number, and they
 //! follow in four bits each.
 
-use super::{Lengths, MAX_BITS, for_each_nonzero};
+use super::{Lengths, MAX_BITS};
 use crate::zstd::bits::{self, Writer};
-use crate::zstd::fse::{Distribution, State};
+use crate::zstd::fse::{self, Distribution};
 
 const MAX_LEN: usize = 128;
 const MAX_PLAIN_WEIGHTS: usize = 128;
@@ -67,8 +67,7 @@ pub(super) fn read(description: &[u8]) -> Option<Lengths> {
         usize::from(first) - 127
     };
     weights[count] = 0;
-    let mut filled = 0_u32;
-    for_each_nonzero(&weights, |_, weight| filled += 1 << (weight.min(16) - 1));
+    let filled: u32 = weights.iter().map(|&weight| 1 << (weight % 16) >> 1).sum();
     let longest = Some(filled.checked_ilog2()? + 1).filter(|&longest| longest <= MAX_BITS)?;
     let rest = Some((1_u32 << longest) - filled).filter(|rest| rest.is_power_of_two())?;
     weights[count] = rest.ilog2() as u8 + 1;
@@ -100,11 +99,25 @@ fn write_coded(weights: &[u8], dst: &mut [u8]) -> usize {
     table_len + out.close()
 }
 
+/// What a decoder does in a state: it gives `symbol`, and moves to `base` plus the next `nbits` bits.
+#[derive(Clone, Copy, Default)]
+struct State {
+    symbol: u8,
+    nbits: u8,
+    base: u16,
+}
+
 #[inline(always)]
 fn read_coded(mut stream: &[u8], weights: &mut [u8]) -> Option<usize> {
     let distribution = Distribution::<NSTATES>::read(&mut stream, MAX_BITS as usize + 1)?;
     let mut states = [State::default(); NSTATES];
-    distribution.for_each_state(|index, state| states[index % NSTATES] = state);
+    distribution.for_each_state(
+        &std::array::from_fn(|weight| weight as u8),
+        |index, symbol, rank| {
+            let (base, nbits) = fse::transition(rank, distribution.log);
+            states[index % NSTATES] = State { symbol, nbits: nbits as u8, base: base as u16 };
+        },
+    );
     let (log, mut end) = (distribution.log, bits::closed_len(stream)?);
     let mut word = bits::word_before(stream, end)? << (8 - end % 8);
     end = end.checked_sub(2 * log as usize)?;

@@ -22,7 +22,7 @@ pub(in crate::zstd) fn encode(src: &[u8], code: &Code, body: &mut [u8]) -> Optio
 /// The last byte is written first, since the stream is read backwards.
 fn write_stream(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<usize> {
     #[cfg(target_arch = "x86_64")]
-    if let Some(written) = super::x86::write_stream(src, code, dst) {
+    if let Some(written) = super::encode_x86::write_stream(src, code, dst) {
         return written;
     }
     with_bit_instructions(

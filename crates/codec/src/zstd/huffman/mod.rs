@@ -3,23 +3,27 @@
 //! ```text
 //! description of the code | u16 sizes of three streams | four streams
 //! ```
-//! Blocks of nothing else are several times faster here than in libzstd, which counts every byte and builds
-//! its tables for each block: one [`Code`] serves a whole chunk, and the decoder remembers the codes it has seen.
+//! Unlike libzstd, which counts every byte and builds its tables for each block, the encoder uses one [`Code`] for a
+//! whole chunk. Decoding is by [`short`] for few bytes, by `lanes` for long codes, and otherwise by [`wide`].
 
 mod code;
 mod decode;
 mod description;
 mod encode;
+#[cfg(target_arch = "x86_64")]
+mod encode_x86;
+#[cfg(target_arch = "x86_64")]
+mod lanes;
 mod short;
+mod wide;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use crate::cpu::Vectors;
 pub(crate) use code::Code;
-pub(super) use decode::decode;
+pub(super) use decode::{decode, is_outpaced};
 pub(super) use description::take as take_description;
 pub(super) use encode::encode;
-pub(super) use short::decode_once;
 
 /// The longest code that the format allows.
 const MAX_BITS: u32 = 11;

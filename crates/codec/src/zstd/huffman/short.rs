@@ -1,12 +1,13 @@
 //! Reading few coded literals, where making the table costs as much as using it: one byte for each look.
 
-use super::{Lengths, MAX_BITS, NSTREAMS, SIZES_LEN, description, for_each_nonzero};
+use super::decode::Stream;
+use super::{Lengths, MAX_BITS, description, for_each_nonzero};
 use crate::Scratch;
 use crate::cpu::vectorized;
 use crate::zstd::bits;
 
 /// Beyond this, a table of several bytes an entry pays for itself.
-const MAX_LEN: usize = 2000;
+pub(super) const MAX_LEN: usize = 2000;
 /// Entries are written this many at a time, however few a code has.
 const STRIDE: usize = 32;
 /// Looks into the table for each load of input.
@@ -18,53 +19,36 @@ struct Table<'a> {
     shift: u32,
 }
 
-/// As [`decode`](super::decode()), for a code that is unlikely to come again.
-pub(in crate::zstd) fn decode_once(
+/// Fills the places of `streams`, all but the last of which are equally long. `None` unless that takes exactly their bits.
+pub(super) fn decode<const N: usize>(
     description: &[u8],
     body: &[u8],
-    one_stream: bool,
+    streams: &[Stream; N],
     dst: &mut [u8],
 ) -> Option<()> {
-    if dst.len() > MAX_LEN {
-        return super::decode(description, body, one_stream, dst);
-    }
+    let mut entries = Scratch::new(size_of::<u16>() * ((1 << MAX_BITS) + STRIDE)).ok()?;
     vectorized(
         #[inline(always)]
-        || decode(description, body, one_stream, dst),
+        || {
+            let table = Table::build(
+                &description::read(description)?,
+                bytemuck::cast_slice_mut(&mut entries),
+            )?;
+            let mut ends = streams.each_ref().map(|stream| stream.bits.end);
+            let shared = streams[N - 1].out.len() / LOOKS * LOOKS;
+            for at in (0..shared).step_by(LOOKS) {
+                for (stream, end) in streams.iter().zip(&mut ends) {
+                    let out: &mut [u8; LOOKS] =
+                        dst.get_mut(stream.out.start + at..)?.first_chunk_mut()?;
+                    *end = table.take(body, *end, out)?;
+                }
+            }
+            for (Stream { bits, out }, end) in streams.iter().zip(ends) {
+                table.finish(body, bits.start, end, dst.get_mut(out.start + shared..out.end)?)?;
+            }
+            Some(())
+        },
     )
-}
-
-#[inline(always)]
-fn decode(description: &[u8], body: &[u8], one_stream: bool, dst: &mut [u8]) -> Option<()> {
-    let mut entries = Scratch::new(size_of::<u16>() * ((1 << MAX_BITS) + STRIDE)).ok()?;
-    let table =
-        Table::build(&description::read(description)?, bytemuck::cast_slice_mut(&mut entries))?;
-    if one_stream {
-        return table.finish(body, 0, bits::closed_len(body)?, dst);
-    }
-    let sizes = body.get(..SIZES_LEN)?.as_chunks().0;
-    let (mut starts, mut ends, mut start) = ([0; NSTREAMS], [0; NSTREAMS], SIZES_LEN);
-    for index in 0..NSTREAMS {
-        let end = sizes
-            .get(index)
-            .map_or(body.len(), |&size| start + usize::from(u16::from_le_bytes(size)));
-        (starts[index], ends[index]) =
-            (8 * start, 8 * start + bits::closed_len(body.get(start..end)?)?);
-        start = end;
-    }
-    let quarter = dst.len().div_ceil(NSTREAMS);
-    let shared = dst.len().checked_sub((NSTREAMS - 1) * quarter)? / LOOKS * LOOKS;
-    for at in (0..shared).step_by(LOOKS) {
-        for (index, end) in ends.iter_mut().enumerate() {
-            let out: &mut [u8; LOOKS] = dst.get_mut(index * quarter + at..)?.first_chunk_mut()?;
-            *end = table.take(body, *end, out)?;
-        }
-    }
-    for index in 0..NSTREAMS {
-        let stop = dst.len().min((index + 1) * quarter);
-        table.finish(body, starts[index], ends[index], &mut dst[index * quarter + shared..stop])?;
-    }
-    Some(())
 }
 
 impl<'a> Table<'a> {

@@ -1,123 +1,35 @@
-//! Huffman encoding with AVX-512 VBMI, which looks up 64 codes at once and joins them in fours or eights.
+//! What the vector encoder and decoder share.
 
-#![expect(unsafe_code, reason = "vector instructions")]
+#![expect(unsafe_code, reason = "vectors are plain bytes")]
 
 use std::arch::x86_64::*;
 
-use super::Code;
-use super::encode::write_rest;
-use crate::zstd::bits::Writer;
+use bytemuck::Pod;
 
-/// What [`write_rest`] returns, or `None` if the processor lacks the instructions.
-pub(super) fn write_stream(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<Option<usize>> {
-    let usable = is_x86_feature_detected!("avx512vbmi")
-        && is_x86_feature_detected!("avx512bw")
-        && is_x86_feature_detected!("bmi2");
-    // SAFETY: the processor has these features.
-    usable.then(|| unsafe { write_vbmi(src, code, dst) })
+/// `numbers` must have 64 bytes.
+#[inline(always)]
+pub(super) fn vector(numbers: impl Pod) -> __m512i {
+    // SAFETY: any 64 bytes are a vector.
+    unsafe { std::mem::transmute(bytemuck::cast::<_, [u8; 64]>(numbers)) }
 }
 
-/// Codes, and their lengths in lanes of the same width.
-type Codes = (__m512i, __m512i);
+#[inline(always)]
+pub(super) fn lanes<T: Pod>(vector: __m512i) -> T {
+    // SAFETY: a vector is 64 bytes.
+    bytemuck::cast(unsafe { std::mem::transmute::<__m512i, [u8; 64]>(vector) })
+}
 
-#[target_feature(enable = "avx512vbmi,avx512bw,bmi2")]
-fn write_vbmi(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<usize> {
-    /// Vectors that are joined before any is written, so that the writer's loads do not wait for their stores.
-    const BATCH: usize = 8;
-    // Unpacking takes the low or the high half of each 128-bit lane. This order makes the low halves the even
-    // groups of four, counted from the end, and the high halves the odd ones.
-    let order = vector(std::array::from_fn::<u8, 64, _>(|at| {
-        let group = at / 16 * 4 + at / 4 % 2 * 2 + at / 8 % 2;
-        (63 - 4 * group - at % 4) as u8
-    }));
-    let lengths = table(code.lengths);
-    let (lows, highs) = (
-        table(code.values.map(|value| value as u8)),
-        table(code.values.map(|value| (value >> 8) as u8)),
-    );
-    let mut out = Writer::new(dst);
-    let (first, vectors) = src.as_rchunks::<64>();
-    let mut fours = [[(_mm512_setzero_si512(), _mm512_setzero_si512()); 2]; BATCH];
-    let mut eights = [(_mm512_setzero_si512(), _mm512_setzero_si512()); BATCH];
-    for batch in vectors.rchunks(BATCH) {
-        let (mut missing, mut too_long) = (0, [0; BATCH]);
-        for (index, &bytes) in batch.iter().rev().enumerate() {
-            let bytes = _mm512_permutexvar_epi8(order, vector(bytes));
-            let (len, low, high) =
-                (look_up(&lengths, bytes), look_up(&lows, bytes), look_up(&highs, bytes));
-            missing |= _mm512_testn_epi8_mask(len, len);
-            let even = join_fours((
-                _mm512_unpacklo_epi8(low, high),
-                _mm512_unpacklo_epi8(len, _mm512_setzero_si512()),
-            ));
-            let odd = join_fours((
-                _mm512_unpackhi_epi8(low, high),
-                _mm512_unpackhi_epi8(len, _mm512_setzero_si512()),
-            ));
-            fours[index] = [even, odd];
-            eights[index] = (
-                _mm512_or_si512(even.0, _mm512_sllv_epi64(odd.0, even.1)),
-                _mm512_add_epi64(even.1, odd.1),
-            );
-            too_long[index] = _mm512_cmpgt_epu64_mask(
-                eights[index].1,
-                _mm512_set1_epi64(Writer::MAX_BITS.into()),
-            );
-        }
-        if missing != 0 {
-            return None;
-        }
-        for index in 0..batch.len() {
-            let mut put = |(values, lens): &Codes, lane: usize| {
-                out.put(lanes(values)[lane], lanes(lens)[lane] as u32);
-            };
-            if too_long[index] == 0 {
-                (0..8).for_each(|lane| put(&eights[index], lane));
-            } else {
-                (0..16).for_each(|group| put(&fours[index][group % 2], group / 2));
-            }
-        }
-    }
-    write_rest(first, code, out)
+#[inline(always)]
+pub(super) fn table(bytes: [u8; 256]) -> [__m512i; 4] {
+    std::array::from_fn(|at| vector(bytes.as_chunks::<64>().0[at]))
 }
 
 #[inline]
 #[target_feature(enable = "avx512vbmi,avx512bw")]
-fn look_up(table: &[__m512i; 4], bytes: __m512i) -> __m512i {
+pub(super) fn look_up(table: &[__m512i; 4], bytes: __m512i) -> __m512i {
     let (low, high) = (
         _mm512_permutex2var_epi8(table[0], bytes, table[1]),
         _mm512_permutex2var_epi8(table[2], bytes, table[3]),
     );
     _mm512_mask_blend_epi8(_mm512_movepi8_mask(bytes), low, high)
-}
-
-/// Joins the codes in 16-bit lanes into 64-bit lanes, the first in the lowest bits.
-#[inline]
-#[target_feature(enable = "avx512bw")]
-fn join_fours((values, lens): Codes) -> Codes {
-    let low = _mm512_set1_epi32(0xffff);
-    let second = _mm512_sllv_epi32(_mm512_srli_epi32::<16>(values), _mm512_and_si512(lens, low));
-    let values = _mm512_or_si512(_mm512_and_si512(values, low), second);
-    let lens = _mm512_madd_epi16(lens, _mm512_set1_epi16(1));
-    let low = _mm512_set1_epi64(0xffff_ffff);
-    let first_len = _mm512_and_si512(lens, low);
-    let second = _mm512_sllv_epi64(_mm512_srli_epi64::<32>(values), first_len);
-    (
-        _mm512_or_si512(_mm512_and_si512(values, low), second),
-        _mm512_add_epi64(first_len, _mm512_srli_epi64::<32>(lens)),
-    )
-}
-
-fn vector(bytes: [u8; 64]) -> __m512i {
-    // SAFETY: any 64 bytes are a vector.
-    unsafe { std::mem::transmute(bytes) }
-}
-
-fn table(bytes: [u8; 256]) -> [__m512i; 4] {
-    std::array::from_fn(|at| vector(bytes.as_chunks().0[at]))
-}
-
-fn lanes(vector: &__m512i) -> &[u64; 8] {
-    // SAFETY: the sizes are equal, the vector is the more aligned, and any bits are integers.
-    unsafe { &*std::ptr::from_ref(vector).cast() }
 }

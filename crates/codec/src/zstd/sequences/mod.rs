@@ -7,15 +7,19 @@
 //! it pays to compare a few: the run, the rows above, and the last place with the same edge. That makes fewer
 //! sequences, so the block is smaller, and faster to write and for libzstd to read.
 
+mod batch;
 mod decode;
 mod encode;
 mod output;
+mod reader;
 mod search;
+mod tables;
 
 use std::hint::select_unpredictable as select;
 
-pub(super) use decode::decode;
+pub(super) use decode::Decoder;
 pub(crate) use encode::compress;
+pub(super) use output::{Output, SPARE_LITERALS};
 
 /// The three numbers of a sequence, in the order of their descriptions.
 const LITERAL_LEN: usize = 0;
@@ -23,6 +27,7 @@ const OFFSET: usize = 1;
 const MATCH_LEN: usize = 2;
 
 const MIN_MATCH: usize = 3;
+const NRECENT: usize = 3;
 
 /// How a number's codes are described.
 const PREDEFINED: u8 = 0;
@@ -66,27 +71,10 @@ impl Codes {
 
 /// The last three distances, the latest first. Offsets 1 to 3 refer to them, and others are a distance plus 3.
 #[derive(Clone, Copy)]
-struct Recent([usize; 3]);
+struct Recent([usize; NRECENT]);
 
 impl Recent {
     const START: Self = Self([1, 4, 8]);
-
-    /// The distance that `offset` means, which becomes the latest. It is 0 if the offset is invalid.
-    #[inline(always)]
-    fn distance_of(&mut self, offset: usize, no_literals: bool) -> usize {
-        let [first, second, third] = self.0;
-        self.0 = if offset > 3 {
-            [offset - 3, first, second]
-        } else {
-            match offset + usize::from(no_literals) {
-                1 => self.0,
-                2 => [second, first, third],
-                3 => [third, first, second],
-                _ => [first.wrapping_sub(1), first, second],
-            }
-        };
-        self.0[0]
-    }
 
     /// The offset that means `distance`, which becomes the latest.
     #[inline(always)]

@@ -1,92 +1,166 @@
 //! Carrying out sequences: copying literals, and then a match from what is already written.
 
-#![expect(unsafe_code, reason = "three comparisons cover all of a sequence's copies")]
+#![expect(unsafe_code, reason = "bounds are checked once for a batch of sequences")]
 
-use std::hint::cold_path;
+use std::hint::select_unpredictable as select;
+use std::marker::PhantomData;
+use std::{ptr, slice};
 
-/// Bytes are copied this many at a time, however few are wanted, while there is room for that.
-pub(super) const STRIDE: usize = 16;
+use super::batch::{BATCH, Batch};
 
-pub(super) struct Output<'a> {
-    dst: &'a mut [u8],
-    /// At most `dst.len()`.
-    at: usize,
-    /// The unused literals, and then at least `STRIDE` bytes that mean nothing.
-    literals: &'a [u8],
-    /// A sequence that ends before this has `STRIDE` bytes of `dst` after it, and is not enough.
-    limit: usize,
-    enough: usize,
+/// No copy runs further than this past what it should write.
+const OVERRUN: usize = 128;
+/// The bytes that must follow the literals. They may be read, and mean nothing.
+pub(in crate::zstd) const SPARE_LITERALS: usize = OVERRUN;
+
+/// For each sequence of a batch: its distance if it is *simple*, and otherwise one too far for any match.
+///
+/// A simple sequence takes one copy of `LITERALS` bytes and one of `MATCH`, however few it needs.
+pub(super) type Reaches = [u32; BATCH];
+
+/// `start <= at <= end`, and `literal <= literals_end`.
+#[derive(Clone, Copy)]
+pub(in crate::zstd) struct Output<'a> {
+    start: *mut u8,
+    at: *mut u8,
+    end: *mut u8,
+    literal: *const u8,
+    literals_end: *const u8,
+    borrows: PhantomData<(&'a mut [u8], &'a [u8])>,
 }
 
 impl<'a> Output<'a> {
-    /// Writes `dst` from `at` on. `literals` ends with `STRIDE` spare bytes.
-    pub(super) fn new(
-        dst: &'a mut [u8],
-        at: usize,
-        literals: &'a [u8],
-        enough: usize,
-    ) -> Option<Self> {
-        let limit = enough.min(dst.len().saturating_sub(STRIDE));
-        (at <= dst.len() && literals.len() >= STRIDE).then_some(Self {
-            dst,
-            at,
-            literals,
-            limit,
-            enough,
+    /// Writes `dst` from `at` on. `literals` ends with [`SPARE_LITERALS`].
+    pub(in crate::zstd) fn new(dst: &'a mut [u8], at: usize, literals: &'a [u8]) -> Option<Self> {
+        let (nliterals, literal) = (literals.len().checked_sub(SPARE_LITERALS)?, literals.as_ptr());
+        let (len, start) = (dst.len(), dst.as_mut_ptr());
+        // Addresses are compared as signed numbers, after up to `u32::MAX` has been taken from them.
+        let is_low =
+            usize::BITS >= 64 && start.addr() + len < usize::MAX / 2 && len < u32::MAX as usize;
+        (at <= len && is_low).then_some(Self {
+            start,
+            at: start.wrapping_add(at),
+            end: start.wrapping_add(len),
+            literal,
+            literals_end: literal.wrapping_add(nliterals),
+            borrows: PhantomData,
         })
     }
 
-    /// Writes a sequence. Once `enough` is written, it gives how much is. `None` if the sequence is impossible.
+    pub(super) fn written(&self) -> usize {
+        self.at.addr() - self.start.addr()
+    }
+
+    pub(super) fn room(&self) -> usize {
+        self.end.addr() - self.at.addr()
+    }
+
+    pub(super) fn literals_left(&self) -> usize {
+        self.literals_end.addr() - self.literal.addr()
+    }
+
+    /// Finds the reaches of `batch`. `None` unless there are literals and room for all of it.
     #[inline(always)]
-    pub(super) fn write(
+    pub(super) fn admit<const LITERALS: usize, const MATCH: usize>(
+        &self,
+        batch: &Batch,
+        reaches: &mut Reaches,
+    ) -> Option<()> {
+        let (mut nliterals, mut nmatched) = (0_u32, 0_u32);
+        for (at, reach) in reaches.iter_mut().enumerate() {
+            let (literal_len, match_len, distance) =
+                (batch.literal_lens[at], batch.match_lens[at], batch.distances[at]);
+            let is_simple =
+                (literal_len <= LITERALS as u32) & (match_len <= distance.min(MATCH as u32));
+            *reach = select(is_simple, distance, u32::MAX);
+            (nliterals, nmatched) =
+                (nliterals.wrapping_add(literal_len), nmatched.wrapping_add(match_len));
+        }
+        let (mut spare, mut at) =
+            (self.room().checked_sub(nliterals as usize + nmatched as usize)?, BATCH);
+        while spare < LITERALS.max(MATCH) && at > 0 {
+            at -= 1;
+            reaches[at] = u32::MAX;
+            spare += (batch.literal_lens[at] + batch.match_lens[at]) as usize;
+        }
+        (nliterals as usize <= self.literals_left()).then_some(())
+    }
+
+    /// Carries out sequence `at` if it is simple and possible, and says whether it did.
+    ///
+    /// # Safety
+    /// `batch` was [admitted](Self::admit) with these widths and `reaches`, and just its sequences before `at` have been
+    /// carried out since.
+    #[inline(always)]
+    pub(super) unsafe fn write_simple<const LITERALS: usize, const MATCH: usize>(
         &mut self,
-        nliterals: u32,
-        distance: usize,
-        len: u32,
-    ) -> Option<Option<usize>> {
-        const { assert!(usize::BITS >= 64, "sums of a place and two lengths must not overflow") };
-        let (nliterals, len) = (nliterals as usize, len as usize);
-        let (middle, end) = (self.at + nliterals, self.at + nliterals + len);
-        if nliterals + STRIDE > self.literals.len() || distance > middle {
-            return None;
+        batch: &Batch,
+        reaches: &Reaches,
+        at: usize,
+    ) -> bool {
+        const { assert!(LITERALS <= OVERRUN && MATCH <= OVERRUN) };
+        let literal_len = batch.literal_lens[at] as usize;
+        let middle = self.at.wrapping_add(literal_len);
+        let from = middle.wrapping_sub(reaches[at] as usize);
+        if (from.addr() as isize) < self.start.addr() as isize {
+            return false;
         }
-        if end < self.limit && distance >= len.min(STRIDE) {
-            let dst = self.dst.as_mut_ptr();
-            // SAFETY: each copy overruns by at most `STRIDE`, for which both `literals` and `dst` have room, and the
-            // match starts within `dst`.
-            unsafe {
-                copy(self.literals.as_ptr(), dst.add(self.at), nliterals);
-                copy(dst.add(middle - distance), dst.add(middle), len);
-            }
-        } else {
-            cold_path();
-            write_exactly(
-                self.dst.get_mut(..end)?,
-                self.at,
-                &self.literals[..nliterals],
-                distance,
-            )?;
-            if end >= self.enough {
-                return Some(Some(end));
-            }
+        // SAFETY: the sequence is simple, so there is room for both copies. The literals have spare bytes after them,
+        // and the match starts within the output.
+        unsafe {
+            self.at.copy_from_nonoverlapping(self.literal, LITERALS);
+            middle.copy_from(from, MATCH);
         }
-        (self.literals, self.at) = (&self.literals[nliterals..], end);
-        Some(None)
+        self.literal = self.literal.wrapping_add(literal_len);
+        self.at = middle.wrapping_add(batch.match_lens[at] as usize);
+        true
+    }
+
+    /// Carries out any sequence. `None` if it is impossible.
+    #[inline(always)]
+    pub(super) fn write(&mut self, batch: &Batch, at: usize) -> Option<()> {
+        let [literal_len, match_len, distance] =
+            [batch.literal_lens[at], batch.match_lens[at], batch.distances[at]]
+                .map(|number| number as usize);
+        let (spare, middle) =
+            (self.room().checked_sub(literal_len + match_len)?, self.written() + literal_len);
+        (literal_len <= self.literals_left() && (1..=middle).contains(&distance)).then_some(())?;
+        // SAFETY: there are literals and room for the sequence, and for what each way of copying overruns. The match
+        // starts within the output.
+        unsafe {
+            if spare >= OVERRUN {
+                copy::<64>(self.literal, self.at, literal_len);
+                copy_match(self.start.add(middle), distance, match_len);
+            } else {
+                self.at.copy_from_nonoverlapping(self.literal, literal_len);
+                copy_match_exactly(
+                    slice::from_raw_parts_mut(self.start, middle + match_len),
+                    middle,
+                    distance,
+                );
+            }
+            (self.literal, self.at) =
+                (self.literal.add(literal_len), self.start.add(middle + match_len));
+        }
+        Some(())
     }
 
     /// Writes the remaining literals, and returns where they end.
     #[inline(always)]
     pub(super) fn finish(self) -> Option<usize> {
-        let last = &self.literals[..self.literals.len() - STRIDE];
-        self.dst.get_mut(self.at..self.at + last.len())?.copy_from_slice(last);
-        Some(self.at + last.len())
+        let len = Some(self.literals_left()).filter(|&len| len <= self.room())?;
+        // SAFETY: both have `len` bytes left, and they are separate borrows.
+        unsafe { ptr::copy_nonoverlapping(self.literal, self.at, len) };
+        Some(self.written() + len)
     }
 }
 
+/// Copies `STRIDE` bytes at a time, from the first on.
+///
 /// # Safety
 /// Both must be valid for `len + STRIDE` bytes.
 #[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy<const STRIDE: usize>(from: *const u8, to: *mut u8, len: usize) {
     let mut done = 0;
     loop {
         // SAFETY: `done` is at most `len`, and the caller vouches for the rest.
@@ -95,21 +169,53 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         if done >= len {
             return;
         }
-        cold_path();
+        std::hint::cold_path();
     }
 }
 
-/// Fills `dst` from `at` with `literals`, and then with the match.
-#[inline(never)]
-fn write_exactly(dst: &mut [u8], at: usize, literals: &[u8], distance: usize) -> Option<()> {
-    let mut to = at + literals.len();
-    dst[at..to].copy_from_slice(literals);
-    let from = to.checked_sub(distance).filter(|_| distance > 0)?;
-    // A match that overlaps itself repeats, so each copy may be twice as long as the last.
+/// # Safety
+/// `to` must be valid from `distance` bytes before it, which is not 0, to `len + OVERRUN` after.
+#[inline(always)]
+unsafe fn copy_match(to: *mut u8, distance: usize, len: usize) {
+    // SAFETY: every copy starts within the match or its source, and is of at most `OVERRUN` bytes.
+    unsafe {
+        let from = to.sub(distance);
+        if distance >= len.min(OVERRUN) {
+            return copy::<OVERRUN>(from, to, len);
+        }
+        let mut done = 0;
+        if distance <= 8 && distance.is_power_of_two() {
+            // One item over and over, as in the regions of a segmentation.
+            const REPEATS: [u64; 4] =
+                [u64::MAX / 0xff, u64::MAX / 0xffff, u64::MAX / 0xffff_ffff, 1];
+            let item =
+                u64::from_le(from.cast::<u64>().read_unaligned()) & u64::MAX >> (64 - 8 * distance);
+            let items =
+                [(item * REPEATS[distance.trailing_zeros() as usize % 4]).to_le(); OVERRUN / 8];
+            loop {
+                to.add(done).cast::<[u64; OVERRUN / 8]>().write_unaligned(items);
+                done = std::hint::black_box(done) + OVERRUN;
+                if done >= len {
+                    return;
+                }
+            }
+        }
+        // A match that overlaps itself repeats, so each copy may be twice as long as the last.
+        while done < len {
+            let part = (done + distance).min(len - done);
+            copy::<64>(from, to.add(done), part);
+            done += part;
+        }
+    }
+}
+
+/// Fills `dst` from `to` on with a match.
+#[cold]
+fn copy_match_exactly(dst: &mut [u8], mut to: usize, distance: usize) {
+    let from = to - distance;
     while to < dst.len() {
         let len = (to - from).min(dst.len() - to);
         dst.copy_within(from..from + len, to);
         to += len;
     }
-    Some(())
 }
