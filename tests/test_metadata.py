@@ -7,6 +7,7 @@ import numcodecs
 import numpy as np
 import pytest
 import swath
+import zarr
 from numpy.testing import assert_array_equal
 
 LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -187,3 +188,25 @@ def test_a_refusal_names_the_file_and_the_cause(by_hand, zarr_format, fields, ca
     with pytest.raises(ValueError, match=cause) as refusal:
         swath.open(path)
     assert str(path) in str(refusal.value)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    "codec",
+    [
+        {"id": "zstd", "level": 5.0, "checksum": 1},
+        {"id": "gzip", "level": "5"},
+        {"id": "gzip", "level": -1},
+        {"id": "blosc", "clevel": 5.0, "shuffle": 1.0, "blocksize": 0.0},
+    ],
+)
+def test_codec_settings_are_stored_as_other_libraries_need_them(tmp_path, codec, zarr_format):
+    swath.create(tmp_path, data=[1, 2], compressors=codec, zarr_format=zarr_format)
+    array = zarr.open_array(tmp_path, mode="r+")
+    array[0] = 3
+    assert array[:].tolist() == [3, 2]
+
+
+def test_an_error_shows_a_setting_as_it_was_given(tmp_path):
+    with pytest.raises(ValueError, match=r"level of codec zstd .* but is NaN$"):
+        swath.create(tmp_path, data=[1], compressors={"id": "zstd", "level": float("nan")})

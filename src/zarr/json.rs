@@ -86,7 +86,7 @@ pub fn parse_object(text: &[u8]) -> Result<Object> {
 /// Writes an object, indented.
 pub fn to_string(object: &Object) -> String {
     let text = serde_json::to_string_pretty(object).expect("JSON values always serialize");
-    let text = if text.contains(LITERAL) { unwrap_literals(&text) } else { text };
+    let text = if text.contains(LITERAL) { unwrap_literals(&text, ": ") } else { text };
     if text.is_ascii() { text } else { restore_surrogates(&text) }
 }
 
@@ -100,9 +100,10 @@ fn restore_surrogates(text: &str) -> String {
     restored
 }
 
-fn unwrap_literals(text: &str) -> String {
+/// `colon` is what stands between a key and its value.
+fn unwrap_literals(text: &str, colon: &str) -> String {
     // Inside a string these quotes would be escaped, so this matches only keys.
-    let key = format!("\"{LITERAL}\": \"");
+    let key = format!("\"{LITERAL}\"{colon}\"");
     let mut parts = text.split(&key);
     let mut unwrapped = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -188,7 +189,7 @@ pub(crate) fn unexpected(what: &str, expected: &str, found: Option<&Value>) -> E
 }
 
 fn brief(value: &Value) -> String {
-    let mut text = value.to_string();
+    let mut text = restore_surrogates(&unwrap_literals(&value.to_string(), ":"));
     if text.len() > 120 {
         text.replace_range(text.floor_char_boundary(120).., "…");
     }

@@ -5,11 +5,29 @@ use serde_json::{Value, json};
 use super::Format;
 use super::codecs::{AUTO_BLOCKSIZE, NUMERIC, Spec};
 use crate::zarr::DataType;
-use crate::zarr::json::{Object, extension};
+use crate::zarr::json::{self, Object, extension};
 use crate::{Error, Result};
 
 const V3_ONLY: [&str; 4] = ["bytes", "transpose", "sharding_indexed", "scale_offset"];
 const SHARED: [&str; 6] = ["zstd", "gzip", "blosc", "crc32c", "vlen-utf8", "vlen-bytes"];
+/// The settings, of any codec, that are an integer or a list of them.
+const INTEGERS: [&str; 15] = [
+    "acceleration",
+    "blocksize",
+    "check",
+    "chunk_shape",
+    "clevel",
+    "digits",
+    "elementsize",
+    "format",
+    "initval",
+    "keepbits",
+    "level",
+    "order",
+    "preset",
+    "shuffle",
+    "typesize",
+];
 const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
 
 /// swath's default compressors. Each chunk carries a checksum that every peer verifies.
@@ -37,6 +55,7 @@ pub fn spell(codec: &Value, data_type: &mut DataType, format: Format) -> Result<
     let name = spec.name.to_ascii_lowercase();
     let mut settings = spec.settings.as_object().cloned().unwrap_or_default();
     settings.shift_remove("id");
+    respell_numbers(&name, &mut settings)?;
     let given_name = codec["name"]
         .as_str()
         .filter(|given| given.starts_with("numcodecs.") && format == Format::V3);
@@ -62,6 +81,37 @@ pub fn spell(codec: &Value, data_type: &mut DataType, format: Format) -> Result<
         _ if is_core && name != "crc32c" => extension(&name, settings),
         _ => extension(&format!("numcodecs.{name}"), settings),
     })
+}
+
+/// swath reads `5.0` and `"5"` as 5, and 1 as true. Other libraries would refuse the array.
+fn respell_numbers(name: &str, settings: &mut Object) -> Result<()> {
+    fn respell(value: &mut Value) {
+        if let Value::Array(items) = value {
+            items.iter_mut().for_each(respell);
+        } else if let Some(integer) = json::as_integer(value).and_then(|it| i64::try_from(it).ok())
+        {
+            *value = integer.into();
+        }
+    }
+    for (key, value) in settings {
+        if INTEGERS.contains(&key.as_str()) {
+            respell(value);
+        }
+        *value = match (name, key.as_str(), json::as_integer(value)) {
+            ("zstd", "checksum", Some(flag @ 0..=1)) => (flag == 1).into(),
+            ("zstd", "checksum", _) if !value.is_boolean() && !value.is_null() => {
+                return Err(json::unexpected(
+                    "checksum of codec zstd",
+                    "true or false",
+                    Some(value),
+                ));
+            }
+            // zlib's own word for its default, which Zarr v3 does not have.
+            ("gzip", "level", Some(-1)) => 6.into(),
+            _ => continue,
+        };
+    }
+    Ok(())
 }
 
 fn complete(name: &str, settings: &mut Object, data_type: &DataType, format: Format) -> Result<()> {
