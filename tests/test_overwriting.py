@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import numpy as np
@@ -78,7 +78,7 @@ def test_writers_that_need_the_same_remote_parent_all_get_it(s3):
     assert group["sub"].keys() == list("abc")
 
 
-def test_a_remote_creation_that_failed_is_no_obstacle_but_one_that_may_go_on_is(s3):
+def test_a_remote_creation_that_failed_or_was_killed_is_no_obstacle(s3):
     def create(**keywords):
         return swath.create(s3 / "a", chunks=1, storage_options=s3.options, **keywords)
 
@@ -87,11 +87,10 @@ def test_a_remote_creation_that_failed_is_no_obstacle_but_one_that_may_go_on_is(
         create(data=OLD)
     assert s3.listing() == []
 
-    s3.call("PUT", "a/.swath-unfinished", b"{}")
-    s3.call("PUT", "a/c/2", b"a rival's")
-    with pytest.raises(FileExistsError, match="another writer"):
-        create(data=NEW)
-    assert s3.listing() == ["a/.swath-unfinished", "a/c/2"]
+    s3.call("PUT", "a/.swath-unfinished", b"#holder 200 beat\n{}")
+    s3.call("PUT", "a/c/2", b"a killed writer's")
+    assert create(data=NEW)[:].tolist() == NEW
+    assert s3.listing() == ["a/c/0", "a/c/1", "a/zarr.json"]
 
 
 def test_consolidated_metadata_never_lists_an_array_that_is_losing_its_chunks(s3):
@@ -207,3 +206,133 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, call, others):
         assert sorted(files(target)) == [*others, "x/c/0", "x/c/1", "x/zarr.json", "zarr.json"]
         assert not litter(tmp_path)
     assert not was_killed
+
+
+def meanwhile(site, when, rival):
+    """Starts `rival` at the first request for which `when` is true, which then waits until `rival` has
+    ended or has looked twice at the claim. Returns a function that waits for its result."""
+    pool, started, looks, is_waiting = ThreadPoolExecutor(1), [], [], threading.Event()
+    first = threading.Lock()
+
+    def fault(request, respond):
+        if when(request) and first.acquire(blocking=False):
+            started.append(pool.submit(rival))
+            started[0].add_done_callback(lambda _: is_waiting.set())
+            is_waiting.wait(20)
+        elif request.method == "GET" and request.path.endswith(".swath-unfinished"):
+            looks.append(request)
+            if len(looks) == 2:
+                is_waiting.set()
+        return respond(request)
+
+    site.server.fault = fault
+    return lambda: started[0].result(20)
+
+
+def is_chunk_put(request):
+    return request.method == "PUT" and "/c/" in request.path and not request.path.endswith(".tmp")
+
+
+in_a_bucket = pytest.mark.parametrize("site", ["s3", "gcs"], indirect=True)
+
+
+@in_a_bucket
+@pytest.mark.parametrize("chunks", [2, 3])
+def test_remote_appends_take_turns(site, chunks):
+    array = swath.create(site / "a", data=OLD, chunks=chunks, storage_options=site.options)
+    other = swath.open(site / "a", "r+", storage_options=site.options)
+    rival = meanwhile(site, is_chunk_put, lambda: other.append([7, 8]))
+    assert (array.append(NEW), rival()) == ((6,), (8,))
+    assert other[:].tolist() == [*OLD, *NEW, 7, 8]
+    assert not [key for key in keys(site) if ".swath" in key]
+
+
+def test_a_remote_append_keeps_attributes_that_were_set_meanwhile(s3):
+    array = swath.create(s3 / "a", data=OLD, chunks=2, storage_options=s3.options)
+    other = swath.open(s3 / "a", "r+", storage_options=s3.options)
+    meanwhile(s3, is_chunk_put, lambda: other.attrs.update(units="K"))
+    array.append(NEW)
+    other.refresh()
+    assert (other[:].tolist(), dict(other.attrs)) == (OLD + NEW, {"units": "K"})
+
+
+def test_a_remote_write_up_to_the_end_keeps_what_was_appended_since(s3):
+    array = swath.create(s3 / "a", data=OLD, chunks=8, storage_options=s3.options)
+    swath.open(s3 / "a", "r+", storage_options=s3.options).append(NEW)
+    array[:] = 9
+    array.refresh()
+    assert array[:].tolist() == [9, 9, 9, 9, *NEW]
+
+
+def overwrite(site, data, **options):
+    return swath.create(
+        site / "a", data=data, chunks=1, overwrite=True, storage_options=site.options | options
+    )
+
+
+@in_a_bucket
+def test_a_remote_overwrite_waits_for_one_that_outlasts_its_term(site):
+    def slow(request, respond):
+        if not is_chunk_put(request) or not request.path.endswith("c/0"):
+            return respond(request)
+        if not rivals:
+            rivals.append(pool.submit(overwrite, site, [0, 8]))
+        # Each try at the chunk fails before the writer's time-out, until two terms have passed.
+        tries.append(wait(rivals, 1))
+        return Response(503) if len(tries) < 4 else respond(request)
+
+    rivals, tries, site.server.fault = [], [], slow
+    with ThreadPoolExecutor(1) as pool:
+        overwrite(site, [7, 7], timeout=2)
+    assert rivals[0].result()[:].tolist() == [0, 8]
+    assert keys(site) == ["a/c/1", "a/zarr.json"]
+
+
+def test_a_remote_writer_that_is_cut_off_loses_its_turn_and_changes_nothing_more(s3):
+    def cut_off(request, respond):
+        if "silent" not in request.headers["authorization"] or (rivals and rivals[0].done()):
+            return respond(request)
+        if is_chunk_put(request) and request.path.endswith("c/4") and not rivals:
+            rivals.append(pool.submit(other.append, [7, 8]))
+        return Response(503) if rivals else respond(request)
+
+    other = overwrite(s3, OLD)
+    options = s3.options | {"key": "silent", "timeout": 2, "max_retries": 20}
+    array, rivals, s3.server.fault = swath.open(s3 / "a", "r+", storage_options=options), [], cut_off
+    with ThreadPoolExecutor(1) as pool, pytest.raises(OSError, match="could not renew"):
+        array.append(NEW)
+    assert other[:].tolist() == [*OLD, 7, 8]
+
+
+@pytest.mark.parametrize("layout", [{"chunks": 2}, {"chunks": 2, "shards": 4}], ids=["chunks", "shards"])
+@pytest.mark.parametrize("is_consolidated", [False, True])
+@pytest.mark.parametrize("site", ["local", "memory", "s3"], indirect=True)
+def test_an_open_array_never_takes_its_replacement_for_itself(site, layout, is_consolidated):
+    group = make_group(site)
+    writer = group.create_array("a", data=np.int32(OLD), **layout)
+    if is_consolidated:
+        swath.consolidate(group)
+    reader = swath.open(site / "g", storage_options=site.options)["a"]
+    assert reader[:].tolist() == OLD
+    new = group.create_array("a", data=np.float32(OLD), overwrite=True, **layout)
+    for use in *[lambda: reader[:]] * 2, lambda: writer.__setitem__(..., 9):
+        with pytest.raises(OSError, match="was replaced"):
+            use()
+    assert new[:].tolist() == OLD
+
+
+def test_a_remote_array_that_is_replaced_in_the_middle_of_a_read_is_noticed(s3):
+    array = overwrite(s3, np.int32([1]))
+    meanwhile(s3, lambda request: request.path.endswith("c/0"), lambda: overwrite(s3, np.float32([1])))
+    with pytest.raises(OSError, match="was replaced"):
+        array[0]
+
+
+def test_a_remote_array_that_only_consolidated_metadata_describes_reads(web):
+    swath.create_group(web.folder / "g").create_array("a", data=OLD)
+    swath.consolidate(web.folder / "g")
+    (web.folder / "g/a/zarr.json").unlink()
+    assert swath.open(web / "g")["a"][:].tolist() == OLD
+    (web.folder / "g/a/.swath-unfinished").touch()
+    with pytest.raises(FileNotFoundError):
+        swath.open(web / "g")["a"][:]

@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import ipaddress
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -57,12 +58,13 @@ def once(when, fault):
     return inject
 
 
-def together(count):
+def together(count, when=lambda _: True):
     """Answers nothing until `count` requests wait, so it fails a client that sends them in turns."""
     barrier = threading.Barrier(count, timeout=20)
 
     def fault(request, respond):
-        barrier.wait()
+        if when(request):
+            barrier.wait()
         return respond(request)
 
     return fault
@@ -88,12 +90,19 @@ def test_an_array_or_a_consolidated_hierarchy_opens_in_one_round_trip(web, zarr_
     assert len(web.server.requests) == 3 * len(requests)
 
 
-def test_a_whole_shard_is_one_request_and_so_is_a_warm_patch(served):
+def test_a_whole_shard_is_one_round_trip_and_a_warm_patch_one_request(served):
     array = swath.open(served / "a")
-    for selection, count in (np.s_[:128], 1), (np.s_[130:140, :90], 2), (np.s_[200:208, 100:140], 1):
-        with served.server.recording() as requests:
-            np.testing.assert_array_equal(array[selection], DATA[selection])
-        assert len(requests) == count
+    turns = itertools.count()
+    # The shard and the metadata. A slow read looks at the metadata once more.
+    served.server.fault = together(2, lambda _: next(turns) < 2)
+    np.testing.assert_array_equal(array[:128], DATA[:128])
+    served.server.fault = None
+    with served.server.recording() as requests:
+        np.testing.assert_array_equal(array[130:140, :90], DATA[130:140, :90])
+    assert sum(map(is_chunk, requests)) == 2
+    with served.server.recording() as requests:
+        np.testing.assert_array_equal(array[200:208, 100:140], DATA[200:208, 100:140])
+    assert len(requests) == 1
     assert "if-match" in requests[0].headers
 
 
@@ -107,7 +116,7 @@ def test_opening_again_makes_no_new_connection(served):
 def test_many_small_objects_are_fetched_at_once(web):
     swath.create(web.folder / "a", data=DATA, chunks=(32, 512), sync=False)
     array = swath.open(web / "a")
-    web.server.fault = together(128)
+    web.server.fault = together(128, is_chunk)
     np.testing.assert_array_equal(array[...], DATA)
 
 

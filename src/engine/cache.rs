@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, Equivalent, OptionsBuilder, Weighter};
@@ -37,18 +37,14 @@ pub struct Indexed<I> {
 #[derive(Debug)]
 pub struct IndexCache {
     owner: u64,
-    used: AtomicBool,
+    kept: AtomicU64,
     follows_changes: bool,
 }
 
 impl Default for IndexCache {
     fn default() -> Self {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
-        Self {
-            owner: OWNERS.fetch_add(1, Relaxed),
-            used: AtomicBool::new(false),
-            follows_changes: true,
-        }
+        Self { owner: OWNERS.fetch_add(1, Relaxed), kept: AtomicU64::new(0), follows_changes: true }
     }
 }
 
@@ -96,12 +92,17 @@ impl IndexCache {
         };
         let nbytes = indexed.index.nbytes() + indexed.object.shed();
         let entry = Entry { indexed: indexed.clone(), weight: least.max(nbytes as u64) };
-        self.used.store(true, Relaxed);
+        self.kept.fetch_add(1, Relaxed);
         shared.entries.insert(Key(self.owner, location.key().into()), entry);
     }
 
+    /// How many objects it has ever been given to keep.
+    pub fn kept(&self) -> u64 {
+        self.kept.load(Relaxed)
+    }
+
     pub fn forget(&self, location: &Location) {
-        if self.used.load(Relaxed) {
+        if self.kept() > 0 {
             shared().entries.remove(&Lookup(self.owner, location.key()));
         }
     }
@@ -109,7 +110,7 @@ impl IndexCache {
 
 impl Drop for IndexCache {
     fn drop(&mut self) {
-        if *self.used.get_mut() {
+        if self.kept() > 0 {
             shared().entries.retain(|key, _| key.0 != self.owner);
         }
     }

@@ -45,6 +45,9 @@ pub trait Reading: Sync {
         stored: Stored<'_>,
     ) -> Result<()>;
 
+    /// Hears that a remote object that is not kept is about to be asked for.
+    fn before_opening(&self) {}
+
     /// Does up to a millisecond of work that will make decoding faster, while all else waits for
     /// the network. False once there is none.
     fn prepare(&self) -> bool {

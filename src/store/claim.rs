@@ -1,19 +1,18 @@
 //! The right to fill or empty a folder, held as a file in it.
 //!
-//! On a disk the file is locked, so a claim dies with its holder. In a remote store it is made by a
-//! conditional PUT, and one that a killed writer left cannot be told from one that is in use.
+//! On a disk the file is locked, so a claim dies with its holder. In a remote store it is a lease,
+//! which outlives a killed holder by one term.
 //!
 //! A claim starts blank, and then says nothing about its folder. One that is *marked* with a note
 //! outlasts its holder, to tell the next what was going on.
 
 use super::location::Place;
 use super::memory::KeyLock;
+#[cfg(feature = "remote")]
+use super::remote::Lease;
 use super::staging_file::StagingFile;
 use super::{Batch, Location, Stamp};
 use crate::base::error::{At, Result};
-
-/// What a blank claim starts with in a remote store, where a random number tells it from others.
-const BLANK: &str = "#";
 
 pub(crate) struct Claim {
     location: Location,
@@ -28,53 +27,66 @@ enum Hold {
     File(StagingFile),
     Memory(KeyLock),
     #[cfg(feature = "remote")]
-    Remote,
+    Remote(Lease),
 }
 
 impl Claim {
     /// Takes the claim at `location`, or returns `None` if another writer surely has it.
     pub fn try_take(location: &Location, batch: &Batch) -> Result<Option<Self>> {
         location.check_writable()?;
-        let (hold, is_blank, is_contested) = match &location.place {
+        let (hold, note, is_contested) = match &location.place {
             Place::Local(path) => {
                 let Some((file, is_new)) = StagingFile::try_adopt(path, batch).at(location)? else {
                     return Ok(None);
                 };
-                let (is_blank, is_contested) = (file.was_empty(), !is_new && !file.is_locked());
-                (Hold::File(file), is_blank, is_contested)
+                let note = if file.was_empty() { Ok(None) } else { Self::note_at(location) };
+                let is_contested = !is_new && !file.is_locked();
+                (Hold::File(file), note, is_contested)
             }
             Place::Memory(memory, key) => {
                 let Some(lock) = memory.try_lock(key) else { return Ok(None) };
-                (Hold::Memory(lock), false, false)
+                (Hold::Memory(lock), Self::note_at(location), false)
             }
             #[cfg(feature = "remote")]
             Place::Remote(remote) => {
-                let blank = format!("{BLANK}{:016x}", random_number());
-                let is_new = remote.put_new(blank.into()).at(location)?;
-                (Hold::Remote, is_new, !is_new)
+                let Some((lease, note)) = Lease::try_take(remote).at(location)? else {
+                    return Ok(None);
+                };
+                (Hold::Remote(lease), Ok(note), false)
             }
         };
+        // One whose note cannot be read must stay.
         let location = location.clone();
         let mut claim = Self { location, hold, note: None, is_contested, stays: true };
-        claim.note = if is_blank { None } else { Self::note_at(&claim.location)? };
+        claim.note = note?;
         claim.stays = is_contested || claim.note.is_some();
         Ok(Some(claim))
     }
 
     /// The note in the claim at `location`, if there is one and it is marked.
     pub fn note_at(location: &Location) -> Result<Option<Vec<u8>>> {
-        let is_blank = |note: &[u8]| match location.as_path() {
-            Some(_) => note.is_empty(),
-            None => note.starts_with(BLANK.as_bytes()),
-        };
-        Ok(location.get()?.filter(|note| !is_blank(note)))
+        Ok(location.get()?.and_then(|text| match location.place {
+            Place::Local(_) if text.is_empty() => None,
+            #[cfg(feature = "remote")]
+            Place::Remote(_) => Lease::note_in(&text).map(Into::into),
+            _ => Some(text),
+        }))
+    }
+
+    /// The same batch, for changes that must stop if this claim lapses.
+    pub fn cover(&self, batch: &Batch) -> Batch {
+        match &self.hold {
+            #[cfg(feature = "remote")]
+            Hold::Remote(lease) => batch.under(lease.tenure()),
+            _ => batch.clone(),
+        }
     }
 
     pub fn is_marked(&self) -> bool {
         self.note.is_some()
     }
 
-    /// Whether it was there already, in a store that cannot tell if its holder still lives.
+    /// Whether it was there already, on a file system with no locks to tell if its holder lives.
     pub fn is_contested(&self) -> bool {
         self.is_contested
     }
@@ -89,7 +101,7 @@ impl Claim {
             Hold::File(file) => file.overwrite_start(note),
             Hold::Memory(held) => held.memory.put(&held.key, note.to_vec().into()),
             #[cfg(feature = "remote")]
-            Hold::Remote => self.location.put(note, &Batch::new(false)),
+            Hold::Remote(lease) => lease.set_note(note),
         }
         .at(&self.location)?;
         (self.note, self.stays) = (Some(note.to_vec()), true);
@@ -138,24 +150,14 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        match (&mut self.hold, &self.location.place) {
-            (Hold::File(file), _) if self.stays => file.leave(),
-            (Hold::Memory(held), _) if !self.stays && self.note.is_some() => {
+        match &mut self.hold {
+            Hold::File(file) if self.stays => file.leave(),
+            Hold::Memory(held) if !self.stays && self.note.is_some() => {
                 let _ = held.memory.remove_all(&held.key);
             }
-            // A claim that stays by a whole node is in nobody's way, so a failure does not matter.
             #[cfg(feature = "remote")]
-            (_, Place::Remote(remote)) if !self.stays => {
-                let _ = crate::Cancel::default().run(|| remote.remove());
-            }
+            Hold::Remote(lease) => lease.end(self.note.as_deref().filter(|_| self.stays)),
             _ => {}
         }
     }
-}
-
-/// Differs between calls, and between the children of one process.
-#[cfg(feature = "remote")]
-fn random_number() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
 }

@@ -26,6 +26,6 @@ pub(crate) use location::check_key;
 pub use location::{Location, StorageOptions};
 pub use memory::{Memory, Operation};
 pub(crate) use object::{Fetched, Object, Prefetch, Version};
-pub(crate) use operations::{Entry, Visit};
+pub(crate) use operations::{Entry, Opening, Visit};
 pub(crate) use staged::{Batch, Staged};
 pub(crate) use staging_file::staged_name;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::location::Place;
 #[cfg(feature = "remote")]
-use super::remote::{self, Pending, Reader};
+use super::remote::{self, InFlight, Pending, Reader};
 use super::zip::Directory;
 use super::{Batch, Location, Object, Prefetch, Version, local};
 use crate::base::digest;
@@ -20,7 +20,46 @@ pub(crate) struct Entry {
     pub is_folder: bool,
 }
 
+/// An object that has been asked for, if it is remote, while its caller does something else.
+pub(crate) struct Opening {
+    location: Location,
+    prefetch: Prefetch,
+    #[cfg(feature = "remote")]
+    request: InFlight<(), Option<Object>>,
+}
+
+impl Opening {
+    /// As [`Location::open`].
+    #[cfg_attr(not(feature = "remote"), expect(unused_mut))]
+    pub fn finish(mut self) -> Result<Option<Object>> {
+        #[cfg(feature = "remote")]
+        if self.request.len() > 0 {
+            match self.request.next()?.1 {
+                Err(error) if error.kind() == crate::ErrorKind::Conflict => {}
+                found => return found.at(&self.location),
+            }
+        }
+        self.location.open(self.prefetch)
+    }
+}
+
 impl Location {
+    /// Begins to [`open`](Self::open) this. Any failure is left for [`Opening::finish`] to meet.
+    pub(crate) fn begin_opening(self, prefetch: Prefetch) -> Opening {
+        Opening {
+            #[cfg(feature = "remote")]
+            request: {
+                let mut request = InFlight::default();
+                if self.is_remote() {
+                    let _ = self.start_opening(prefetch).and_then(|open| request.start((), open));
+                }
+                request
+            },
+            location: self,
+            prefetch,
+        }
+    }
+
     /// The object's current version, or `None` if there is no such object.
     pub(crate) fn open(&self, prefetch: Prefetch) -> Result<Option<Object>> {
         match &self.place {
@@ -134,7 +173,7 @@ impl Location {
             Place::Local(path) => local::remove(path).map(|()| batch.changed(path)),
             Place::Memory(memory, key) => memory.remove_all(key),
             #[cfg(feature = "remote")]
-            Place::Remote(remote) => remote.remove_all(),
+            Place::Remote(remote) => remote.under(batch.tenure.as_ref()).remove_all(),
         }
         .at(self)
     }
@@ -144,7 +183,8 @@ impl Location {
         match &self.place {
             #[cfg(feature = "remote")]
             Place::Remote(remote) => {
-                self.check_writable().and_then(|()| remote.remove_members(members)).at(self)
+                self.check_writable()?;
+                remote.under(batch.tenure.as_ref()).remove_members(members).at(self)
             }
             _ => members.iter().try_for_each(|member| self.join(&member.name).remove(batch)),
         }

@@ -11,7 +11,7 @@ use super::local::{Stamp, unless_absent};
 use super::location::Place;
 use super::memory::KeyLock;
 #[cfg(feature = "remote")]
-use super::remote::Upload;
+use super::remote::{Tenure, Upload};
 use super::staging_file::{StagingFile, staging_path};
 use super::{Location, Object, Prefetch};
 use crate::base::cancel::{self, Backoff};
@@ -23,11 +23,14 @@ const COPY_NBYTES: u64 = 16 << 20;
 
 /// Changes that become durable together: each file is flushed before it is renamed, and each
 /// folder once, in [`finish`](Self::finish).
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Batch {
     /// The folders to flush. `None` if the caller does not wait for the disk.
     folders: Option<Arc<Mutex<BTreeSet<PathBuf>>>>,
     is_private: bool,
+    /// That of the remote claim under which the changes are made.
+    #[cfg(feature = "remote")]
+    pub(super) tenure: Option<Arc<Tenure>>,
 }
 
 /// The next version of an object. Dropping it changes nothing and leaves nothing.
@@ -50,13 +53,18 @@ enum Sink {
 
 impl Batch {
     pub fn new(sync: bool) -> Self {
-        Self { folders: sync.then(Arc::default), is_private: false }
+        Self { folders: sync.then(Arc::default), ..Self::default() }
     }
 
     /// The same batch, for new objects in a folder that nobody else can use yet, and that will be
     /// cleared if this writer is killed. Local files are then written in place, with no lock.
     pub fn private(&self) -> Self {
         Self { is_private: true, ..self.clone() }
+    }
+
+    #[cfg(feature = "remote")]
+    pub(super) fn under(&self, tenure: Arc<Tenure>) -> Self {
+        Self { tenure: Some(tenure), ..self.clone() }
     }
 
     pub(super) fn is_private(&self) -> bool {
@@ -118,12 +126,16 @@ impl Staged {
         self.len
     }
 
-    /// Whether other writers wait for this one, so that [`previous`](Self::previous) is cheap and sure.
-    pub fn holds_lock(&mut self) -> Result<bool> {
-        if self.location.is_remote() {
-            return Ok(false);
-        }
-        self.with_sink(|sink| Ok(!matches!(sink, Sink::File(file) if !file.is_locked())))
+    /// Whether the store can give the [`previous`](Self::previous) version of an object of up to
+    /// about `nbytes`.
+    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
+    pub fn can_update(&mut self, nbytes: u64) -> Result<bool> {
+        self.with_sink(|sink| match sink {
+            Sink::File(file) => Ok(file.is_locked()),
+            Sink::Memory(..) => Ok(true),
+            #[cfg(feature = "remote")]
+            Sink::Remote(upload) => upload.can_update(nbytes),
+        })
     }
 
     /// The version that this one will replace. No other writer's change can come between the two:
@@ -291,7 +303,8 @@ impl Staged {
                 }
                 #[cfg(feature = "remote")]
                 Place::Remote(remote) => {
-                    Some(Sink::Remote(Box::new(Upload::new(remote.clone(), self.is_retried))))
+                    let remote = remote.under(self.batch.tenure.as_ref());
+                    Some(Sink::Remote(Box::new(Upload::new(remote, self.is_retried))))
                 }
             };
         }

@@ -9,11 +9,11 @@ use super::chunks::Chunks;
 use super::document::{self, Document};
 use super::json::Object;
 use super::node::{self, Access};
+use super::watch::{Seen, Watch};
 use super::{ArrayOptions, Metadata, OpenOptions};
-use crate::base::error::At;
 use crate::engine::IndexCache;
 use crate::layout::{Index, Selection, show};
-use crate::store::{Locate, Location, Stamp};
+use crate::store::{Locate, Location};
 use crate::{Error, ErrorKind, Result};
 
 /// A Zarr array. Threads may share it, and other processes may use the same array at once.
@@ -30,9 +30,9 @@ pub struct Array {
     pub(super) location: Location,
     pub(super) access: Access,
     pub(super) metadata: ArcSwap<Metadata>,
-    indexes: IndexCache,
-    /// False if the metadata is the caller's, and so need not match what is stored.
-    owns_metadata: bool,
+    pub(super) indexes: IndexCache,
+    /// `None` if the metadata is the caller's, and so need not match what is stored.
+    pub(super) watch: Option<Watch>,
 }
 
 impl Array {
@@ -49,7 +49,7 @@ impl Array {
     /// The chunks at `location`, taken to be as `metadata` says. No document is read, so this is
     /// for a caller that keeps the metadata itself.
     pub fn assume(location: Location, metadata: Metadata, options: OpenOptions) -> Self {
-        Self { owns_metadata: false, ..Self::new(metadata, location, Access::new(options)) }
+        Self { watch: None, ..Self::new(metadata, location, Access::new(options)) }
     }
 
     pub(super) fn new(metadata: Metadata, location: Location, access: Access) -> Self {
@@ -58,7 +58,7 @@ impl Array {
             access,
             metadata: ArcSwap::from_pointee(metadata),
             indexes: IndexCache::default(),
-            owns_metadata: true,
+            watch: Some(Watch::new(Seen::Document(None))),
         }
     }
 
@@ -139,29 +139,20 @@ impl Array {
             .ok_or_else(replaced)
     }
 
-    /// Fails if a local array has been removed, or replaced by one whose chunks would be misread.
-    pub(super) fn check_not_replaced(&self) -> Result<()> {
-        let Some(folder) = self.location.as_path().filter(|_| self.owns_metadata) else {
-            return Ok(());
-        };
-        let known = self.metadata();
-        if Stamp::at(&folder.join(known.document.name())).at(&self.location)?
-            != known.document.stamp
-        {
-            let stamp = self.stored()?.document.stamp;
-            self.replace(&known, known.with_document(|document| document.stamp = stamp));
-        }
-        Ok(())
+    /// [`successor`](Self::successor), given what the main document holds now, if it is there.
+    pub(super) fn with_contents(&self, contents: Option<Object>) -> Result<Metadata> {
+        let contents = contents.ok_or_else(|| node::not_found(&self.location))?;
+        self.successor(self.metadata.load().document.with_contents(contents)?)
     }
 
     /// The metadata as it is stored now.
-    fn stored(&self) -> Result<Metadata> {
+    pub(super) fn stored(&self) -> Result<Metadata> {
         let loaded = document::load(&self.location, Some(self.metadata.load().format()))?;
         self.successor(loaded.ok_or_else(|| node::not_found(&self.location))?.document)
     }
 
     /// Takes `changed` as the metadata if that is still `known`, and says whether it was.
-    fn replace(&self, known: &Arc<Metadata>, changed: Metadata) -> bool {
+    pub(super) fn replace(&self, known: &Arc<Metadata>, changed: Metadata) -> bool {
         Arc::ptr_eq(&self.metadata.compare_and_swap(known, Arc::new(changed)), known)
     }
 }

@@ -1,12 +1,12 @@
 //! Reading and writing an array's elements.
 
 use super::buffers::{check_number, exact_layout};
-use super::chunks::{Chunks, Found, Output, WriteMode};
+use super::chunks::{Chunks, Output, WriteMode};
 use super::node::Access;
 use super::{Array, Destination, Element, Region, Strings, Values};
 use crate::layout::{Layout, Mapping, Selection, show};
 use crate::store::Batch;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 impl Array {
     /// The elements of `region`, in C order.
@@ -52,7 +52,8 @@ impl Array {
         }
         let output = Output::new(bytes).zeroed(is_zeroed);
         region.padded(&layout).iter().for_each(|block| output.fill(block, &metadata.encoding.fill));
-        self.confirm(self.chunks(&metadata).read(region.mappings(&layout), &output))
+        let read = |chunks: Chunks<'_>| Ok(((), chunks.read(region.mappings(&layout), &output)?));
+        Ok(self.read_watched(&metadata, read)?.1)
     }
 
     /// Reads elements of varying length. The keys are as for [`read_bytes`](Self::read_bytes).
@@ -68,11 +69,9 @@ impl Array {
             )));
         }
         region.check_within(&metadata.shape, 0)?;
-        match self.chunks(&metadata).read_strings(region.shape(), |layout| region.mappings(&layout))
-        {
-            Ok((strings, found)) => Ok((strings, self.confirm(Ok(found))?)),
-            Err(error) => self.check_not_replaced().and(Err(error)),
-        }
+        self.read_watched(&metadata, |chunks| {
+            chunks.read_strings(region.shape(), |layout| region.mappings(&layout))
+        })
     }
 
     /// Writes `items`, in C order, to `selection`. A single item is written to all of it.
@@ -115,17 +114,6 @@ impl Array {
         )?;
         metadata.data_type().swap(bytemuck::cast_slice_mut(out));
         Ok(())
-    }
-
-    /// Objects that were open before belong to the array that was; any others may not.
-    fn confirm(&self, read: Result<Found>) -> Result<Vec<String>> {
-        if read
-            .as_ref()
-            .map_or_else(|error| error.kind() == ErrorKind::Corrupt, |found| found.anything_new)
-        {
-            self.check_not_replaced()?;
-        }
-        read.map(|found| found.missing)
     }
 }
 

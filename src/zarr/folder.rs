@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::consolidated::{self, Change};
 use super::contents::{CLAIM, Contents, Survey, is_chunk_name, not_zarr};
-use super::document::{self, Document, ZATTRS};
-use super::node;
+use super::document::{self, Document, ZARR_JSON, ZARRAY, ZATTRS};
+use super::watch::GRACE;
+use super::{Format, node};
 use crate::base::cancel::Backoff;
 use crate::base::error::At;
 use crate::store::{Batch, Claim, Entry, Location, Stamp, staged_name};
@@ -63,10 +64,10 @@ impl Folder {
         if contents.is_node() && !claim.is_contested() {
             claim.release();
         }
-        Ok(Some(Self { location: location.clone(), claim, batch: batch.clone(), contents }))
+        Ok(Some(Self { location: location.clone(), batch: claim.cover(batch), claim, contents }))
     }
 
-    /// Whether another writer may be at work here, or may have been killed.
+    /// Whether another writer may be at work here, on a file system with no locks.
     pub fn is_contested(&self) -> bool {
         self.claim.is_contested()
     }
@@ -142,12 +143,13 @@ impl Folder {
         let new = document::load(fresh, None)?.ok_or_else(|| node::not_found(fresh))?.document;
         let (main, rest): (Vec<_>, Vec<_>) =
             fresh.list()?.into_iter().partition(|entry| entry.name == new.name());
+        // An append that is under way ends first, so that the survey sees all that it wrote.
+        let locked = if self.contents == Contents::Node(Format::V2) { ZARRAY } else { ZARR_JSON };
+        let lock = batch.stage(&location.join(locked))?;
         let mut survey = Survey::of(&location, |name| {
             new.is_array && is_chunk_name(name) || rest.iter().any(|entry| entry.name == name)
         })?;
         before()?;
-        // An append that is under way ends first.
-        let lock = batch.stage(&location.join(new.name()))?;
         if survey.others.is_empty() && location.swap_for(fresh, &batch)? {
             self.claim.forget();
             lock.leave();
@@ -155,7 +157,7 @@ impl Folder {
                 self.announce_removal()?;
             }
         } else {
-            survey.rest.retain(|it| it.name != aside && staged_name(&it.name) != Some(new.name()));
+            survey.rest.retain(|it| it.name != aside && staged_name(&it.name) != Some(locked));
             self.clear(&survey)?;
             for entries in [rest, main] {
                 for Entry { name, .. } in entries {
@@ -175,8 +177,12 @@ impl Folder {
         let remove = |entries| self.location.remove_members(entries, &self.batch);
         remove(&survey.own_documents)?;
         remove(&survey.documents_below)?;
+        let removed = Instant::now();
         self.announce_removal()?;
         self.batch.finish()?;
+        if self.location.is_remote() && self.contents.is_node() {
+            std::thread::sleep(GRACE.saturating_sub(removed.elapsed()));
+        }
         remove(&survey.rest)
     }
 

@@ -41,6 +41,7 @@ mod replacement;
 mod resize;
 mod snapshot;
 mod verify;
+mod watch;
 
 pub use array::Array;
 pub use buffers::{Destination, Values};

@@ -7,6 +7,7 @@ use super::consolidated::{self, Change};
 use super::document::{self, Document, Loaded, ZATTRS};
 use super::json::Object;
 use super::snapshot::Snapshot;
+use super::watch::{Seen, Watch};
 use super::{Array, Format, Group, Metadata};
 use crate::store::{Batch, Locate, Location};
 use crate::{Error, ErrorKind, Result, Settings};
@@ -98,12 +99,14 @@ impl Node {
         access: Access,
         snapshot: Option<(Arc<Snapshot>, String)>,
     ) -> Result<Self> {
-        Ok(match document.is_array {
-            true => {
-                Self::Array(Array::new(Metadata::found_at(&location, document)?, location, access))
-            }
-            false => Self::Group(Group::new(location, document, access, snapshot)),
-        })
+        if !document.is_array {
+            return Ok(Self::Group(Group::new(location, document, access, snapshot)));
+        }
+        let mut array = Array::new(Metadata::found_at(&location, document)?, location, access);
+        if snapshot.is_some() {
+            array.watch = Some(Watch::new(Seen::Copy));
+        }
+        Ok(Self::Array(array))
     }
 
     /// Where it is.

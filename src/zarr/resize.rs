@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use super::chunks::{Chunks, Input, WriteMode};
 use super::consolidated::{self, Change};
-use super::document::Edit;
-use super::{Array, Metadata, Values, node};
+use super::contents::CLAIM;
+use super::document::{self, Edit};
+use super::{Array, Metadata, Values};
+use crate::base::cancel::Backoff;
 use crate::layout::{Axis, Layout, Mapping, PerAxis, Selection, checked_product, show};
-use crate::store::Batch;
-use crate::{Error, Result};
+use crate::store::{Batch, Claim};
+use crate::{Error, ErrorKind, Result};
 
 /// The most objects to look for one by one, locally and remotely; for more, the array is listed.
 const MAX_PROBES: (usize, usize) = (4096, 64);
@@ -27,11 +29,11 @@ impl Array {
     /// # Errors
     /// Another number of axes is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn resize(&self, shape: &[u64]) -> Result<()> {
-        let batch = self.access.batch(&self.location)?;
+        let (_claim, batch) = self.take_turn()?;
         let (edit, known, old) = self.edit(&batch)?;
         let new = self.reshaped(&old, shape)?;
         clear(self.chunks(&new), &old.shape, &batch)?;
-        self.publish(edit, &known, new, &batch)?;
+        self.publish(edit, &known, &old, new, &batch)?;
         if shape.iter().zip(&old.shape).any(|(new, old)| new < old) {
             // Under the lock again, because an append may have come between.
             let (_lock, _, now) = self.edit(&batch)?;
@@ -42,13 +44,12 @@ impl Array {
 
     /// Adds `values` at the end of `axis` as it is stored now, and returns the new shape.
     ///
-    /// Readers see the new shape only once the values are there. On a local disk appends take turns.
+    /// Readers see the new shape only once the values are there. Appends take turns.
     ///
     /// # Errors
     /// Values whose other axes differ from the array's are [`Invalid`](crate::ErrorKind::Invalid).
-    /// A remote array has one appender; a second fails with [`Conflict`](crate::ErrorKind::Conflict).
     pub fn append(&self, values: Values<'_>, axis: usize) -> Result<Vec<u64>> {
-        let batch = self.access.batch(&self.location)?;
+        let (_claim, batch) = self.take_turn()?;
         let (edit, known, old) = self.edit(&batch)?;
         let added = values.layout.shape();
         let differs = |at: usize| at != axis && added[at] as u64 != old.shape[at];
@@ -72,8 +73,21 @@ impl Array {
                 .map(|(at, &len)| if at == axis { old.shape[at]..len } else { 0..len }),
         );
         self.access.write(self.chunks(&new), &tail, &values, false, &batch)?;
-        self.publish(edit, &known, new, &batch)?;
+        self.publish(edit, &known, &old, new, &batch)?;
         Ok(shape)
+    }
+
+    /// Begins a change of shape. A remote document has no lock, so the folder's claim stands in.
+    fn take_turn(&self) -> Result<(Option<Claim>, Batch)> {
+        let (batch, mut backoff) = (self.access.batch(&self.location)?, Backoff::new());
+        while self.location.is_remote() {
+            if let Some(claim) = Claim::try_take(&self.location.join(CLAIM), &batch)? {
+                let batch = claim.cover(&batch);
+                return Ok((Some(claim), batch));
+            }
+            backoff.wait()?;
+        }
+        Ok((None, batch))
     }
 
     /// Locks the array's document. Returns the metadata that this handle had, and what is stored.
@@ -81,12 +95,7 @@ impl Array {
         let (edit, contents) =
             Edit::begin(&self.location.join(self.metadata().document.name()), batch)?;
         let known = self.metadata();
-        let stored = self.successor(
-            known
-                .document
-                .with_contents(contents.ok_or_else(|| node::not_found(&self.location))?)?,
-        )?;
-        Ok((edit, known, stored))
+        Ok((edit, known, self.with_contents(contents)?))
     }
 
     fn reshaped(&self, old: &Metadata, shape: &[u64]) -> Result<Metadata> {
@@ -107,11 +116,26 @@ impl Array {
         &self,
         edit: Edit,
         known: &Arc<Metadata>,
-        new: Metadata,
+        old: &Metadata,
+        mut new: Metadata,
         batch: &Batch,
     ) -> Result<()> {
         batch.finish()?;
-        edit.commit(&new.document.contents())?;
+        match edit.commit(&new.document.contents()) {
+            // Remotely, a change of attributes can come between.
+            Err(error) if error.kind() == ErrorKind::Conflict => {
+                document::update(&self.location.join(new.document.name()), batch, |contents| {
+                    let now = self.with_contents(contents)?;
+                    if now.shape != old.shape {
+                        let message = "another program changed the shape meanwhile";
+                        return Err(Error::new(ErrorKind::Io, message));
+                    }
+                    new = self.reshaped(&now, &new.shape)?;
+                    Ok(Some(new.document.contents()))
+                })?
+            }
+            committed => committed?,
+        }
         let format = new.format();
         self.adopt(known, new)?;
         consolidated::announce(&self.location, format, Change::Array, batch)

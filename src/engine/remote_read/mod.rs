@@ -174,6 +174,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
                 self.to_plan.push((target, Found::Kept(kept), 0));
                 continue;
             }
+            self.reading.before_opening();
             match target.request.location.start_opening(target.request.prefetch) {
                 Ok(open) => {
                     self.start(Purpose::Open(target), nbytes, open.map_ok(Arrival::Object))?

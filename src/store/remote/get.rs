@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, StatusCode};
 use object_store::client::{HttpError, HttpResponse};
-use object_store::{GetOptions, GetRange};
+use object_store::{GetOptions, GetRange, UpdateVersion};
 
 use super::Remote;
 use super::transport::Exchange;
@@ -47,7 +47,7 @@ pub(super) struct Tags {
     /// A weak ETag or a time, which shows some changes and misses others.
     hint: Option<String>,
     /// What Google Cloud Storage conditions a write on.
-    pub generation: Option<String>,
+    generation: Option<String>,
 }
 
 impl Remote {
@@ -153,6 +153,12 @@ impl Tags {
             hint: if strong.is_some() { None } else { hint() },
             generation: header(headers, "x-goog-generation").map(Into::into),
         }
+    }
+
+    /// What a PUT names to replace this version and no other.
+    pub fn version(&self) -> Option<UpdateVersion> {
+        let e_tag = Some(self.etag.as_deref()?.into());
+        Some(UpdateVersion { e_tag, version: self.generation.clone() })
     }
 
     /// Whether the two are known to be of different versions.

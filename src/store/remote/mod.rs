@@ -4,6 +4,7 @@ mod bucket;
 mod client;
 mod config;
 mod get;
+mod lease;
 mod profile;
 mod reader;
 mod revision;
@@ -25,6 +26,7 @@ use crate::store::Visit;
 use crate::{Error, Result};
 use bucket::{Bucket, Failure};
 use config::Service;
+pub(crate) use lease::{Lease, Tenure};
 pub(crate) use reader::Reader;
 pub(crate) use revision::{PART_NBYTES, Transfer, opening_nbytes};
 pub(crate) use runtime::{InFlight, Pending, Permit, Turns, idle, permit, wait};
@@ -42,6 +44,8 @@ pub(crate) struct Remote {
     bucket: Arc<Bucket>,
     /// The bucket's digest in hexadecimal, then the key.
     id: String,
+    /// That of the lease under which it is changed.
+    tenure: Option<Arc<Tenure>>,
 }
 
 impl Remote {
@@ -52,7 +56,8 @@ impl Remote {
         options: &StorageOptions,
     ) -> Result<Option<Self>> {
         let Some((bucket, key)) = Bucket::parse(scheme, rest, options)? else { return Ok(None) };
-        let root = Self { id: format!("{:016x}", bucket.digest), bucket: Arc::new(bucket) };
+        let id = format!("{:016x}", bucket.digest);
+        let root = Self { id, bucket: Arc::new(bucket), tenure: None };
         let parts: Vec<_> = key.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let remote = root.with_key(&parts.join("/"));
         remote.path()?;
@@ -69,12 +74,16 @@ impl Remote {
     }
 
     pub(super) fn with_key(&self, key: &str) -> Self {
-        Self { bucket: self.bucket.clone(), id: [&self.id[..DIGEST_LEN], key].concat() }
+        self.with_id([&self.id[..DIGEST_LEN], key].concat())
     }
 
     pub(super) fn join(&self, key: &str) -> Self {
         let slash = if self.key().is_empty() { "" } else { "/" };
-        Self { bucket: self.bucket.clone(), id: [&self.id, slash, key].concat() }
+        self.with_id([&self.id, slash, key].concat())
+    }
+
+    fn with_id(&self, id: String) -> Self {
+        Self { bucket: self.bucket.clone(), id, tenure: self.tenure.clone() }
     }
 
     pub(super) fn is_in_bucket_of(&self, other: &Self) -> bool {
@@ -113,37 +122,36 @@ impl Remote {
 
     /// Removes this object and all below it.
     pub(super) fn remove_all(&self) -> Result<()> {
-        self.each_page(|page| self.delete(page.into_iter().map(|meta| meta.location).collect()))?;
+        self.each_page(|page| {
+            wait(self.clone().delete(page.into_iter().map(|meta| meta.location).collect()))
+        })?;
         if self.key().is_empty() { Ok(()) } else { self.remove() }
     }
 
     /// Removes this object.
     pub(super) fn remove(&self) -> Result<()> {
-        self.delete(vec![self.path()?])
+        wait(self.clone().delete(vec![self.path()?]))
     }
 
     /// Removes `members` of this folder: its objects in bulk, with no listing.
     pub(super) fn remove_members(&self, members: &[Entry]) -> Result<()> {
         let member = |entry: &Entry| self.join(&entry.name);
         let objects = members.iter().filter(|entry| !entry.is_folder);
-        self.delete(objects.map(|entry| member(entry).path()).collect::<Result<_>>()?)?;
+        let paths = objects.map(|entry| member(entry).path()).collect::<Result<_>>()?;
+        wait(self.clone().delete(paths))?;
         members.iter().filter(|entry| entry.is_folder).try_for_each(|it| member(it).remove_all())
     }
 
-    fn delete(&self, paths: Vec<Path>) -> Result<()> {
-        let bucket = self.bucket.clone();
-        wait(async move {
-            let delete = bucket.call(|client| {
-                let outcomes =
-                    client.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
-                let outcomes = outcomes.map(|outcome| match outcome {
-                    Err(object_store::Error::NotFound { .. }) => Ok(()),
-                    outcome => outcome.map(drop),
-                });
-                outcomes.try_collect::<()>()
+    async fn delete(self, paths: Vec<Path>) -> Result<()> {
+        let delete = self.bucket.call(|client| {
+            let outcomes = client.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            let outcomes = outcomes.map(|outcome| match outcome {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                outcome => outcome.map(drop),
             });
-            Ok(delete.await??)
-        })
+            outcomes.try_collect::<()>()
+        });
+        Ok(self.change(delete).await??)
     }
 
     fn each_page(&self, mut visit: impl FnMut(Vec<ObjectMeta>) -> Result<()>) -> Result<()> {

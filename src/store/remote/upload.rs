@@ -37,6 +37,8 @@ pub(crate) struct Upload {
     parts: Vec<Vec<u8>>,
     reserved: usize,
     len: u64,
+    /// About the most that an update will come to.
+    expected: u64,
     /// `Overwrite` until the previous version is asked for.
     mode: PutMode,
     /// Whether this is one of many objects that writers on other hosts may be updating too.
@@ -55,7 +57,8 @@ struct Multipart {
 impl Upload {
     pub(in crate::store) fn new(remote: Remote, is_shared: bool) -> Self {
         let (parts, mode) = (vec![Vec::new()], PutMode::Overwrite);
-        Self { remote, parts, reserved: 0, len: 0, mode, is_shared, multipart: None, room: Room(0) }
+        let (multipart, room) = (None, Room(0));
+        Self { remote, parts, reserved: 0, len: 0, expected: 0, mode, is_shared, multipart, room }
     }
 
     /// The current version, which must still be current when this one is committed.
@@ -66,17 +69,16 @@ impl Upload {
         assert!(self.multipart.is_none(), "an update starts by asking for the previous version");
         let found = wait(Reader::open(self.remote.clone(), prefetch))?;
         // Creating a document needs no more of a store than writing whole objects does.
-        if self.is_shared || found.is_some() {
-            self.require_conditions()?;
+        if (self.is_shared || found.is_some()) && !self.can_update(0)? {
+            return Err(cannot_update("has no conditional PUT"));
         }
+        self.expected = if let Prefetch::All(nbytes) = prefetch { nbytes } else { 0 };
         let Some((reader, len)) = &found else {
             self.mode = PutMode::Create;
             return Ok(None);
         };
-        let tags = &reader.revision.tags;
-        let etag = tags.etag.as_deref().ok_or_else(|| cannot_update("gives no strong ETag"))?;
-        let version = UpdateVersion { e_tag: Some(etag.into()), version: tags.generation.clone() };
-        self.mode = PutMode::Update(version);
+        let version = reader.revision.tags.version();
+        self.mode = PutMode::Update(version.ok_or_else(|| cannot_update("gives no strong ETag"))?);
         // An update copies most of the old bytes, and each run of them would cost a round trip.
         if prefetch != Prefetch::Nothing {
             self.check_len(*len)?;
@@ -87,6 +89,13 @@ impl Upload {
             reader.hold_all(*len)?;
         }
         Ok(found)
+    }
+
+    /// Whether an object of about `nbytes` can be replaced on condition that it has not changed.
+    pub(in crate::store) fn can_update(&self, nbytes: u64) -> Result<bool> {
+        // Values that do not compress grow a little.
+        let (remote, fits) = (self.remote.clone(), nbytes <= MAX_PUT_NBYTES / 16 * 15);
+        Ok(fits && wait(async move { remote.honours_conditions().await })?)
     }
 
     /// There is no conditional delete.
@@ -106,6 +115,14 @@ impl Upload {
     pub(in crate::store) fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.len += bytes.len() as u64;
         self.check_len(self.len)?;
+        // A conditional PUT cannot be sent in parts, so all of it is held.
+        if self.is_shared
+            && self.is_conditional()
+            && self.room.0 == 0
+            && self.len > UPLOAD_NBYTES as u64
+        {
+            self.room = Room::take(self.expected.max(self.len))?;
+        }
         while !bytes.is_empty() {
             let number = self.parts.len() - 1;
             let full = part_nbytes(number).max(if number == 0 { self.reserved } else { 0 });
@@ -141,14 +158,13 @@ impl Upload {
         multipart.drain_to(0)?;
         multipart.sent.sort_unstable_by_key(|(number, _)| *number);
         let parts: Vec<_> = multipart.sent.drain(..).map(|(_, part)| part).collect();
-        let (bucket, path, id) =
-            (self.remote.bucket.clone(), self.remote.path()?, multipart.id.clone());
+        let (remote, path, id) = (self.remote.clone(), self.remote.path()?, multipart.id.clone());
         wait(async move {
             let (path, id, parts) = (&path, &id.await?, &parts);
-            let complete = bucket.call(|client| async move {
+            let complete = remote.bucket.call(|client| async move {
                 client.multipart()?.complete_multipart(path, id, parts.clone()).await
             });
-            Ok(complete.await??)
+            Ok(remote.change(complete).await??)
         })?;
         self.multipart = None;
         Ok(())
@@ -208,24 +224,6 @@ impl Upload {
             Ok(send.await??)
         })
     }
-
-    fn require_conditions(&self) -> Result<()> {
-        let config = &self.remote.bucket.config;
-        let honours = match config.service {
-            Service::Http => false,
-            Service::S3
-                if config.endpoint().is_some() || config.get("conditional_put").is_some() =>
-            {
-                let remote = self.remote.clone();
-                wait(async move {
-                    let known = &remote.bucket.shared().honours_conditions;
-                    known.get_or_try_init(|| honours_conditions(&remote)).await.copied()
-                })?
-            }
-            _ => true,
-        };
-        if honours { Ok(()) } else { Err(cannot_update("has no conditional PUT")) }
-    }
 }
 
 impl Multipart {
@@ -258,12 +256,17 @@ impl Drop for Upload {
 }
 
 impl Remote {
-    /// Stores `bytes` unless the object exists, and says whether it did. A store with no
-    /// conditional PUT always does.
-    pub(in crate::store) fn put_new(&self, bytes: Vec<u8>) -> Result<bool> {
-        match wait(put(self.clone(), bytes.into(), PutMode::Create, false)) {
-            Err(error) if error.kind() == ErrorKind::Conflict => Ok(false),
-            outcome => outcome.map(|()| true),
+    /// Whether the store has a conditional PUT.
+    pub(super) async fn honours_conditions(&self) -> Result<bool> {
+        let config = &self.bucket.config;
+        let is_custom = config.endpoint().is_some() || config.get("conditional_put").is_some();
+        match config.service {
+            Service::Http => Ok(false),
+            Service::S3 if is_custom => {
+                let known = &self.bucket.shared().honours_conditions;
+                known.get_or_try_init(|| refuses_a_false_condition(self)).await.copied()
+            }
+            _ => Ok(true),
         }
     }
 }
@@ -273,7 +276,12 @@ fn part_nbytes(number: usize) -> usize {
     (PART_NBYTES as usize) << (number.saturating_sub(4500) / 500).min(9)
 }
 
-async fn put(remote: Remote, payload: PutPayload, mode: PutMode, is_shared: bool) -> Result<()> {
+pub(super) async fn put(
+    remote: Remote,
+    payload: PutPayload,
+    mode: PutMode,
+    is_shared: bool,
+) -> Result<()> {
     let (outcome, record) = try_put(&remote, &payload, &mode).await?;
     let Err(failure) = outcome else { return Ok(()) };
     if mode == PutMode::Create && !is_shared && is_unsupported(&failure, &record) {
@@ -306,7 +314,7 @@ async fn try_put(
         let options = PutOptions { mode: mode.clone(), extensions, ..PutOptions::default() };
         async move { client.store.put_opts(path, payload.clone(), options).await.map(drop) }
     });
-    Ok((request.await?, exchange.take()))
+    Ok((remote.change(request).await?, exchange.take()))
 }
 
 fn is_refused_condition(failure: &Failure) -> bool {
@@ -337,7 +345,7 @@ async fn holds(remote: Remote, payload: &PutPayload) -> Result<bool> {
 }
 
 /// Some servers that speak S3 ignore conditions without a word. So try one that must fail.
-async fn honours_conditions(beside: &Remote) -> Result<bool> {
+async fn refuses_a_false_condition(beside: &Remote) -> Result<bool> {
     let scratch = beside.with_key(&format!("{}.{:016x}.tmp", beside.key(), fastrand::u64(..)));
     let version = UpdateVersion { e_tag: Some(format!("\"{:032}\"", 0)), version: None };
     match try_put(&scratch, &PutPayload::new(), &PutMode::Update(version)).await? {

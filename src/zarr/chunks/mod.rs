@@ -48,6 +48,8 @@ pub(crate) struct Chunks<'a> {
     pub shape: &'a [u64],
     pub indexes: Option<&'a IndexCache>,
     pub decoded: Option<&'a ChunkCache>,
+    /// Told when a read is about to ask for a remote object that it has not kept.
+    pub before_opening: Option<&'a (dyn Fn() + Sync)>,
 }
 
 /// What is common to the chunks of one object.

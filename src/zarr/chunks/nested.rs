@@ -89,6 +89,7 @@ fn with_shard<T>(
         shape,
         indexes: None,
         decoded: None,
+        before_opening: None,
     };
     act(chunks, &chunks.locate(&vec![0; shape.len()])).map_err(Error::unplaced)
 }

@@ -161,6 +161,10 @@ impl Reading for Reader<'_> {
         }
     }
 
+    fn before_opening(&self) {
+        self.chunks.before_opening.inspect(|tell| tell());
+    }
+
     /// Clearing a new buffer's pages is a seventh of the time that zstd takes to fill them.
     fn prepare(&self) -> bool {
         const STEP: usize = 2 << 20;

@@ -190,7 +190,7 @@ impl<'a> Writer<'a> {
     /// Opens the version being replaced, if anything of it is to stay.
     ///
     /// What lies past the array's end stays too, because another writer may have appended there
-    /// since this one read the shape. That needs a lock; remotely, appends have one writer.
+    /// since this one read the shape. That needs a store that can update the object.
     fn open_old(&mut self, touched: &[Touched<'_>], staged: &mut Staged) -> Result<()> {
         let encoding = self.chunks.encoding;
         let covers = |coverage, chunks: usize| {
@@ -204,10 +204,10 @@ impl<'a> Writer<'a> {
                 Coverage::ToTheEdge,
                 encoding.grid.chunks_within(self.at, self.chunks.shape) as usize,
             );
-        if replaces_all_inside && !staged.holds_lock()? {
+        let nbytes = encoding.chunks_in(self.at).saturating_mul(encoding.chunk_nbytes());
+        if replaces_all_inside && !staged.can_update(nbytes as u64)? {
             return Ok(());
         }
-        let nbytes = encoding.chunks_in(self.at).saturating_mul(encoding.chunk_nbytes());
         let Some(object) = staged.previous(Prefetch::All(nbytes as u64))? else { return Ok(()) };
         let index = forgive(ChunkIndex::read(encoding, self.at, &object), replaces_all_inside)?;
         self.old = index.map(|index| Indexed { object, index });

@@ -221,6 +221,7 @@ fn try_codecs(input: &Input, array: &ArrayOptions, samples: &[Region]) -> Result
                     shape: &array.shape,
                     indexes: None,
                     decoded: None,
+                    before_opening: None,
                 };
                 let mut stored = Vec::new();
                 *encoding_time += best_time(|| {

@@ -80,7 +80,7 @@ impl Run {
                 _ => rounds.extend(steps.into_iter().map(|step| vec![step])),
             }
         }
-        let conversion = conversion.clone();
+        let (conversion, batch) = (conversion.clone(), folder.batch.clone());
         let mut run = Self { conversion, site, journal, is_resumed, rounds, batch, folder };
         if is_resumed {
             run.forget_finished()?;

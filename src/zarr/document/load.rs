@@ -15,7 +15,7 @@ use crate::zarr::json::{self, Object};
 use crate::{Error, Result};
 
 /// What is fetched of a remote document before its size is known.
-pub(super) const USUAL: Prefetch = Prefetch::All(64 << 10);
+pub const USUAL: Prefetch = Prefetch::All(64 << 10);
 /// For a node that is opened alone, and may hold the consolidated metadata of thousands.
 const ROOMY: Prefetch = Prefetch::All(4 << 20);
 
@@ -93,7 +93,7 @@ fn interpret(
     Ok(None)
 }
 
-pub(super) fn parse(object: &store::Object) -> Result<Object> {
+pub fn parse(object: &store::Object) -> Result<Object> {
     text_of(object).and_then(|text| json::parse_object(&text)).at(object.location())
 }
 

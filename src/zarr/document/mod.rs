@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub(super) use self::edit::{Edit, publish, update};
-pub(super) use self::load::{Loaded, load, load_each, read};
+pub(super) use self::load::{Loaded, USUAL, load, load_each, parse, read};
 use super::Format;
 use super::json::{self, Object, unexpected};
 use super::metadata::check_understood;

@@ -211,7 +211,8 @@ impl<'a> Chunks<'a> {
     /// The objects at `location` that `metadata` describes, with nothing kept between calls.
     pub(crate) fn of(location: &'a Location, metadata: &'a Metadata) -> Self {
         let Metadata { keys, encoding, shape, .. } = metadata;
-        Self { location, keys: *keys, encoding, shape, indexes: None, decoded: None }
+        let (indexes, decoded, before_opening) = (None, None, None);
+        Self { location, keys: *keys, encoding, shape, indexes, decoded, before_opening }
     }
 }
 
