@@ -77,13 +77,14 @@ def litter(folder):
     return [path for path in folder.rglob(".*") if path.name not in (".zarray", ".zattrs", ".zgroup")]
 
 
+def resident(field="VmRSS"):
+    """This process's resident memory, in bytes."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) << 10
+
+
 def peak_growth(work):
     """By how many bytes `work` raises this process's resident memory, at most."""
-
-    def status(field):
-        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) << 10
-
     Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
+    before = resident()
     work()
-    return status("VmHWM") - before
+    return resident("VmHWM") - before

@@ -104,6 +104,35 @@ def test_parts_of_large_chunks_are_right(tmp_path, compressors, layout):
     )
 
 
+@pytest.mark.parametrize("compressors", [None, "zstd"])
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
+def test_large_masks_and_many_points_read_and_write_as_in_numpy(compressors, order):
+    rng = np.random.default_rng(0)
+    want = rng.integers(1, 999, (9, 70, 333)).astype("i4")
+    array = swath.create(
+        "memory://masks",
+        data=want,
+        chunks=(8, 60, 300),
+        compressors=compressors,
+        filters={"name": "transpose", "configuration": {"order": order}},
+        overwrite=True,
+    )
+    stripes = np.arange(want.size).reshape(want.shape) % 211 < 150
+    points = tuple(rng.integers(-n, n, (50, 70)) for n in want.shape)
+    masks = [stripes, want % 2 == 0, want < 4, want > 0]
+    for key in [*masks, stripes[:, :, 0], (..., stripes[0, 0]), (1, stripes[3]), points, points[:2]]:
+        same(array[key], want[key])
+        array[key] = want[key] = rng.integers(1, 999, want[key].shape)
+        same(array[...], want)
+
+
+def test_channels_stored_apart_are_interleaved_and_parted_again():
+    want = np.random.default_rng(0).integers(255, size=(40, 51, 3), dtype="u1")
+    array = swath.create("memory://channels", data=want, chunks=(32, 51, 1), overwrite=True)
+    same(array[...], want)
+    same(array[:, ::2, 1:], want[:, ::2, 1:])
+
+
 @pytest.fixture
 def ramp():
     want = np.arange(7 * 8 * 9, dtype="i4").reshape(7, 8, 9)

@@ -3,10 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::{Layout, Mask, PerAxis};
-
-/// An offset or a stride in the chunk, and the matching one in the buffer.
-pub(super) type Pair = (isize, isize);
+use super::dim::{Dim, Pair, Places, add, each_offset, times};
+use super::{Layout, PerAxis};
 
 /// A contiguous run of bytes, repeated along each of `dims`.
 #[derive(Debug, Clone)]
@@ -15,42 +13,6 @@ pub(crate) struct Block {
     pub(super) run: usize,
     /// In the order of the chunk's memory, slowest first.
     pub(super) dims: PerAxis<Dim>,
-}
-
-#[derive(Debug, Clone)]
-pub(super) enum Dim {
-    /// The chunk's stride is never negative.
-    Strided { len: usize, stride: Pair },
-    /// `rank` places it among the other dimensions, as a stride would.
-    /// `bounds` are the least and the greatest offsets.
-    Listed { offsets: Vec<Pair>, rank: isize, bounds: (Pair, Pair) },
-}
-
-impl Dim {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Strided { len, .. } => *len,
-            Self::Listed { offsets, .. } => offsets.len(),
-        }
-    }
-
-    #[inline]
-    pub fn offset(&self, i: usize) -> Pair {
-        match self {
-            Self::Strided { stride, .. } => (i as isize * stride.0, i as isize * stride.1),
-            Self::Listed { offsets, .. } => offsets[i],
-        }
-    }
-
-    /// The least and the greatest offset on one `side`.
-    fn reach(&self, side: impl Fn(Pair) -> isize + Copy) -> (isize, isize) {
-        match self {
-            Self::Strided { len, .. } => {
-                (side(self.offset(len - 1)).min(0), side(self.offset(len - 1)).max(0))
-            }
-            Self::Listed { bounds, .. } => (side(bounds.0), side(bounds.1)),
-        }
-    }
 }
 
 impl Block {
@@ -81,71 +43,18 @@ impl Block {
     /// Adds a dimension of `len` evenly spaced places, from `first`.
     pub(super) fn repeat(&mut self, first: Pair, len: usize, stride: Pair) {
         self.first = add(self.first, first);
-        if len == 1 {
-            return;
+        if len > 1 && stride.0 < 0 {
+            self.repeat(times(len - 1, stride), len, (-stride.0, -stride.1));
+        } else if len > 1 {
+            self.dims.push(Dim::Strided { len, stride });
         }
-        let mut dim = Dim::Strided { len, stride };
-        if stride.0 < 0 {
-            self.first = add(self.first, dim.offset(len - 1));
-            dim = Dim::Strided { len, stride: (-stride.0, -stride.1) };
-        }
-        self.dims.push(dim);
     }
 
     /// Adds a dimension of listed places.
-    pub(super) fn repeat_at(&mut self, offsets: impl ExactSizeIterator<Item = Pair>, rank: isize) {
-        if offsets.len() == 1 {
-            self.first = offsets.fold(self.first, add);
-        } else {
-            self.push_listed(offsets.collect(), rank);
-        }
-    }
-
-    /// Adds a dimension of the true elements of `mask` in `boxes`, each of which starts a chunk.
-    pub(super) fn repeat_masked(
-        &mut self,
-        mask: &Mask,
-        boxes: impl Iterator<Item = PerAxis<Range<usize>>>,
-        in_chunk: &[isize],
-        in_buffer: isize,
-    ) {
-        let (mut offsets, along_row) = (Vec::new(), in_chunk[in_chunk.len() - 1]);
-        for ranges in boxes {
-            mask.each_row(&ranges, |row, place| {
-                let steps =
-                    place.iter().zip(&ranges).map(|(at, range)| (at - range.start) as isize);
-                let (first, mut rank) = (
-                    steps.zip(in_chunk).map(|(steps, stride)| steps * stride).sum::<isize>(),
-                    mask.rank(row.start),
-                );
-                mask.each_stretch(row.clone(), |stretch| {
-                    let start = (
-                        first + (stretch.start - row.start) as isize * along_row,
-                        rank as isize * in_buffer,
-                    );
-                    offsets.extend(
-                        (0..stretch.len() as isize)
-                            .map(|i| add(start, (i * along_row, i * in_buffer))),
-                    );
-                    rank += stretch.len();
-                });
-                true
-            });
-        }
-        self.push_listed(offsets, in_chunk.iter().copied().min().unwrap_or(0));
-    }
-
-    fn push_listed(&mut self, offsets: Vec<Pair>, rank: isize) {
-        let widen = |(low, high): (Pair, Pair), at: &Pair| {
-            ((low.0.min(at.0), low.1.min(at.1)), (high.0.max(at.0), high.1.max(at.1)))
-        };
-        match offsets[..] {
-            [only] => self.first = add(self.first, only),
-            _ => self.dims.push(Dim::Listed {
-                bounds: offsets.iter().fold((offsets[0], offsets[0]), widen),
-                offsets,
-                rank,
-            }),
+    pub(super) fn repeat_at(&mut self, places: Places, rank: isize) {
+        match Dim::listed(places, rank) {
+            dim if dim.len() == 1 => self.first = add(self.first, dim.reach().0),
+            dim => self.dims.push(dim),
         }
     }
 
@@ -153,12 +62,12 @@ impl Block {
     pub(super) fn simplified(mut self) -> Self {
         self.dims.sort_by_key(|dim| match dim {
             Dim::Strided { stride, .. } => Reverse((stride.0, stride.1.abs())),
-            Dim::Listed { rank, .. } => Reverse((*rank, isize::MAX)),
+            Dim::Listed(list) => Reverse((list.rank, isize::MAX)),
         });
         for i in (1..self.dims.len()).rev() {
             if let [Dim::Strided { len: outer_len, stride: outer }, Dim::Strided { len, stride }] =
                 self.dims[i - 1..=i]
-                && outer == self.dims[i].offset(len)
+                && outer == times(len, stride)
             {
                 self.dims[i - 1] = Dim::Strided { len: outer_len * len, stride };
                 self.dims.remove(i);
@@ -185,17 +94,20 @@ impl Block {
 
     /// From its first byte in the chunk to its last.
     pub fn in_chunk(&self) -> Range<usize> {
-        self.hull(self.first, &self.dims, |pair| pair.0)
+        self.hull(self.first, &self.dims).0
     }
 
     pub(super) fn in_buffer(&self) -> Range<usize> {
-        self.hull(self.first, &self.dims, |pair| pair.1)
+        self.hull(self.first, &self.dims).1
     }
 
-    fn hull(&self, first: Pair, dims: &[Dim], side: impl Fn(Pair) -> isize + Copy) -> Range<usize> {
-        let (low, high) =
-            dims.iter().map(|dim| dim.reach(side)).fold((side(first), side(first)), add);
-        low as usize..high as usize + self.run
+    /// What `dims` span from `first`, in the chunk and in the buffer.
+    #[inline]
+    fn hull(&self, first: Pair, dims: &[Dim]) -> (Range<usize>, Range<usize>) {
+        let widen = |(low, high), (least, greatest)| (add(low, least), add(high, greatest));
+        let (low, high) = dims.iter().map(Dim::reach).fold((first, first), widen);
+        let span = |low: isize, high: isize| low as usize..(high as usize).wrapping_add(self.run);
+        (span(low.0, high.0), span(low.1, high.1))
     }
 
     /// Adds ranges of the chunk that hold the block, leaving out stretches of over `gap` bytes.
@@ -210,14 +122,13 @@ impl Block {
         gap: usize,
         spans: &mut impl Extend<Range<usize>>,
     ) {
-        let hull = self.hull(first, dims, |pair| pair.0);
+        let hull = self.hull(first, dims).0;
         match dims.split_first() {
             Some((outer, inner))
                 if hull.len() / (outer.len() - 1).max(1)
-                    > self.hull((0, 0), inner, |pair| pair.0).len() + gap =>
+                    > self.hull((0, 0), inner).0.len() + gap =>
             {
-                (0..outer.len())
-                    .for_each(|i| self.spans_from(add(first, outer.offset(i)), inner, gap, spans));
+                outer.each(|at| self.spans_from(add(first, at), inner, gap, spans));
             }
             _ => spans.extend([hull]),
         }
@@ -242,17 +153,18 @@ impl Block {
             };
             return pieces.extend((0..self.run).step_by(limit).map(piece));
         }
-        let mut outer = self.dims.remove(0);
-        if let Dim::Listed { offsets, .. } = &mut outer {
+        let (outer, mut offsets) = (self.dims.remove(0), Vec::new());
+        if let Dim::Listed(_) = outer {
+            outer.each(|at| offsets.push(at));
             offsets.sort_unstable();
         }
         let share = (outer.len() / count).max(1);
         for start in (0..outer.len()).step_by(share) {
             let (mut piece, len) = (self.clone(), share.min(outer.len() - start));
             match &outer {
-                Dim::Strided { stride, .. } => piece.repeat(outer.offset(start), len, *stride),
-                Dim::Listed { offsets, rank, .. } => {
-                    piece.repeat_at(offsets[start..start + len].iter().copied(), *rank)
+                Dim::Strided { stride, .. } => piece.repeat(times(start, *stride), len, *stride),
+                Dim::Listed(list) => {
+                    piece.repeat_at(Places::Each(offsets[start..start + len].to_vec()), list.rank)
                 }
             }
             piece.dims.rotate_right(usize::from(len > 1));
@@ -268,23 +180,4 @@ impl Block {
                 .for_each(|at| visit(first.0 as usize + at, first.1 as usize + at));
         });
     }
-}
-
-/// Visits every combination of offsets along `dims`, the last fastest.
-pub(super) fn each_offset(first: Pair, dims: &[Dim], visit: &mut impl FnMut(Pair)) {
-    match dims {
-        [] => visit(first),
-        [Dim::Listed { offsets, .. }] => {
-            offsets.iter().for_each(|&offset| visit(add(first, offset)))
-        }
-        [last] => (0..last.len()).for_each(|i| visit(add(first, last.offset(i)))),
-        [outer, inner @ ..] => {
-            (0..outer.len()).for_each(|i| each_offset(add(first, outer.offset(i)), inner, visit))
-        }
-    }
-}
-
-#[inline]
-fn add(a: Pair, b: Pair) -> Pair {
-    (a.0 + b.0, a.1 + b.1)
 }

@@ -80,7 +80,10 @@ impl Axis {
     }
 
     pub fn longest(&self) -> u64 {
-        self.lengths().into_iter().max().unwrap_or(1)
+        match self {
+            Self::Regular(len) => *len,
+            Self::Varying(stretches) => stretches.iter().map(|it| it.len).max().unwrap_or(1),
+        }
     }
 
     fn stretch(&self, has_begun: impl Fn(&Stretch) -> bool) -> Stretch {
@@ -97,6 +100,12 @@ impl Grid {
         Self { numbering: (0..axes.len()).collect(), axes, inner: None }
     }
 
+    /// The longest that a chunk is along `axis`.
+    pub(super) fn chunk_len(&self, axis: usize) -> u64 {
+        self.inner.as_ref().map_or_else(|| self.axes[axis].longest(), |inner| inner[axis])
+    }
+
+    #[inline]
     pub(super) fn locate(&self, axis: usize, position: u64) -> Cell {
         let object = self.axes[axis].object_at(position);
         let elements = self.axes[axis].elements(object);

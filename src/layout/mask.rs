@@ -14,6 +14,14 @@ pub struct Mask {
     pub(super) shape: PerAxis<usize>,
 }
 
+/// Up to 64 neighbours in a row of a mask, of which some are true.
+pub(super) struct Word {
+    /// The first of them, in C order.
+    pub element: usize,
+    pub offset: isize,
+    pub bits: u64,
+}
+
 impl Mask {
     /// `values` in C order.
     ///
@@ -48,49 +56,52 @@ impl Mask {
     }
 
     /// How many of the elements before `element` are true.
+    #[inline]
     pub(super) fn rank(&self, element: usize) -> usize {
         let (bits, before) = self.words[element / 64];
         before + (bits & !(u64::MAX << (element % 64))).count_ones() as usize
     }
 
-    /// Gives `visit` each stretch of true elements within `elements`. Long ones may come in parts.
-    #[inline]
-    pub(super) fn each_stretch(&self, elements: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
-        let mut at = elements.start;
-        while at < elements.end {
-            let bits = self.words[at / 64].0 >> (at % 64);
-            if bits == 0 {
-                at += 64 - at % 64;
-                continue;
-            }
-            let start = at + bits.trailing_zeros() as usize;
-            at = start + (bits >> bits.trailing_zeros()).trailing_ones() as usize;
-            if start < elements.end {
-                visit(start..at.min(elements.end));
-            }
-        }
-    }
-
-    /// Gives `visit` the elements of each row of a box, and the row's place on the other axes,
-    /// until it returns false.
-    pub(super) fn each_row(
+    /// Gives `visit` the true elements of a box, up to 64 of a row at a time, until it returns false.
+    /// `strides` are what a step along each axis adds to a word's `offset`, if that matters.
+    pub(super) fn all_words(
         &self,
         ranges: &[Range<usize>],
-        mut visit: impl FnMut(Range<usize>, &[usize]) -> bool,
-    ) {
-        let Some((last, outer)) = ranges.split_last() else { return };
-        let mut place: PerAxis<usize> = outer.iter().map(|range| range.start).collect();
-        loop {
-            let row = place.iter().zip(&self.shape[1..]).fold(0, |row, (at, len)| (row + at) * len);
-            let Some(axis) = visit(row + last.start..row + last.end, &place)
-                .then(|| (0..outer.len()).rfind(|&axis| place[axis] + 1 < outer[axis].end))
-                .flatten()
-            else {
-                return;
-            };
-            place[axis] += 1;
-            (axis + 1..outer.len()).for_each(|later| place[later] = outer[later].start);
+        strides: &[isize],
+        mut visit: impl FnMut(Word) -> bool,
+    ) -> bool {
+        self.all_words_from((0, 0), ranges, strides, &mut visit)
+    }
+
+    /// The same for the last axes, at one place on the others: the `outer`th in C order.
+    fn all_words_from(
+        &self,
+        (outer, offset): (usize, isize),
+        ranges: &[Range<usize>],
+        strides: &[isize],
+        visit: &mut impl FnMut(Word) -> bool,
+    ) -> bool {
+        let lengths = &self.shape[self.shape.len() - ranges.len()..];
+        let (first, len) = (outer * lengths[0] + ranges[0].start, ranges[0].len());
+        let (stride, strides) = strides.split_first().unwrap_or((&0, &[]));
+        let step = |i: usize| (first + i, offset + i as isize * stride);
+        if ranges.len() == 1 {
+            return (0..len).step_by(64).all(|i| {
+                let (element, offset) = step(i);
+                let bits = self.bits_from(element) & u64::MAX >> 64usize.saturating_sub(len - i);
+                bits == 0 || visit(Word { element, offset, bits })
+            });
         }
+        let slab: usize = lengths[1..].iter().product();
+        self.rank(first * slab) == self.rank((first + len) * slab)
+            || (0..len).all(|i| self.all_words_from(step(i), &ranges[1..], strides, visit))
+    }
+
+    /// The 64 elements from `element` on.
+    #[inline]
+    fn bits_from(&self, element: usize) -> u64 {
+        let word = |at: usize| u128::from(self.words.get(at).map_or(0, |word| word.0));
+        ((word(element / 64 + 1) << 64 | word(element / 64)) >> (element % 64)) as u64
     }
 
     /// For each axis, the coordinates of the true elements.
@@ -100,16 +111,26 @@ impl Mask {
             .iter()
             .map(|_| try_vec(self.rank(self.len())))
             .collect::<Result<Vec<Vec<i64>>>>()?;
-        self.each_stretch(0..self.len(), |elements| {
-            for mut element in elements {
+        for (word, &(bits, _)) in self.words.iter().enumerate() {
+            for mut element in ones(bits).map(|bit| 64 * word + bit) {
                 for (positions, len) in axes.iter_mut().zip(&self.shape).rev() {
                     positions.push((element % len) as i64);
                     element /= len;
                 }
             }
-        });
+        }
         Ok(axes)
     }
+}
+
+/// The places of the ones in `bits`, lowest first.
+#[inline(always)]
+pub(super) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = std::num::NonZero::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(bit as usize)
+    })
 }
 
 /// One bit for each byte that is not zero. The multiplication gathers the top bits of eight bytes.
@@ -117,7 +138,7 @@ fn pack(bytes: &[u8; 64]) -> u64 {
     const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
     let tops = |word: u64| (((word & LOW) + LOW) | word) & !LOW;
     let words: [u64; 8] = bytemuck::cast(*bytes);
-    if words == [0; 8] {
+    if words.iter().fold(0, |any, word| any | word) == 0 {
         return 0;
     }
     (0..8).fold(0, |bits, at| {
@@ -135,7 +156,10 @@ mod tests {
             .map(|at: usize| if at % 7 < 3 || (100..250).contains(&at) { 1 << (at % 8) } else { 0 })
             .collect();
         let (mask, mut found) = (Mask::from_bytes(&values, &[300]).unwrap(), Vec::new());
-        mask.each_stretch(5..281, |stretch| found.extend(stretch));
+        mask.all_words(std::slice::from_ref(&(5..281)), &[1], |word| {
+            found.extend(ones(word.bits).map(|bit| 5 + word.offset as usize + bit));
+            true
+        });
         assert!(found.iter().copied().eq((5..281).filter(|&at| values[at] != 0)));
         assert_eq!(mask.rank(281) - mask.rank(5), found.len());
     }

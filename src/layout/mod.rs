@@ -6,6 +6,7 @@
 
 mod block;
 mod copy;
+mod dim;
 mod grid;
 mod index;
 mod mask;

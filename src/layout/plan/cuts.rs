@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::points::{self, Member};
 use crate::Result;
-use crate::base::try_vec;
 use crate::layout::selection::{Factor, Points, Run};
 use crate::layout::{Grid, Mask, PerAxis};
 
@@ -12,7 +12,7 @@ use crate::layout::{Grid, Mask, PerAxis};
 pub(super) struct Cuts {
     /// The points in that arrangement. Within a cut they keep their order, so of repeated points
     /// the last is written last. Empty for a run, which is in order already.
-    order: Vec<usize>,
+    order: Vec<Member>,
     /// For a mask, the points are the first elements of the chunks that it touches.
     corners: Option<Box<Points>>,
     /// The first member of each cut, and then the number of members.
@@ -74,54 +74,8 @@ impl Cuts {
         Ok(())
     }
 
-    /// Sorts the points by object and chunk: by counting if those are few, else by comparing.
     fn cut_points(&mut self, points: &Points, grid: &Grid) -> Result<()> {
-        let Some((keys, chunks_per_object, key_count)) = packed_keys(points, grid)? else {
-            let key = |point: usize| {
-                let cells = points.axes.iter().map(|(axis, at)| grid.locate(*axis, at[point]));
-                cells.map(|cell| (cell.object, cell.chunk)).unzip::<_, _, PerAxis<_>, PerAxis<_>>()
-            };
-            self.order = (0..points.len).collect();
-            self.order.sort_by_cached_key(|&point| key(point));
-            return self.cut_where_keys_change(key);
-        };
-        self.order = try_vec(points.len)?;
-        if key_count > 4 * points.len as u64 {
-            let mut keyed: Vec<(u64, usize)> = keys.iter().copied().zip(0..).collect();
-            keyed.sort_unstable();
-            self.order.extend(keyed.iter().map(|(_, point)| point));
-            return self
-                .cut_where_keys_change(|point| (keys[point] / chunks_per_object, keys[point]));
-        }
-
-        let mut next = vec![0; key_count as usize];
-        keys.iter().for_each(|&key| next[key as usize] += 1);
-        let (mut member, mut object) = (0, None);
-        for (key, slot) in (0..).zip(&mut next).filter(|(_, count)| **count > 0) {
-            self.begin_cut(
-                member,
-                object.replace(key / chunks_per_object) != Some(key / chunks_per_object),
-            )?;
-            member += std::mem::replace(slot, member);
-        }
-        self.order.resize(points.len, 0);
-        for (point, &key) in keys.iter().enumerate() {
-            self.order[next[key as usize]] = point;
-            next[key as usize] += 1;
-        }
-        Ok(())
-    }
-
-    /// `key` gives a point's object and chunk.
-    fn cut_where_keys_change<K: PartialEq>(&mut self, key: impl Fn(usize) -> (K, K)) -> Result<()> {
-        let mut last: Option<(K, K)> = None;
-        for member in 0..self.order.len() {
-            let key = key(self.order[member]);
-            if last.as_ref() != Some(&key) {
-                self.begin_cut(member, last.is_none_or(|last| last.0 != key.0))?;
-            }
-            last = Some(key);
-        }
+        self.order = points::sort(points, grid, |member, is_new| self.begin_cut(member, is_new))?;
         Ok(())
     }
 
@@ -153,7 +107,7 @@ impl Cuts {
         self.cut_starts[cuts.start]..self.cut_starts[cuts.end]
     }
 
-    pub fn points(&self, members: Range<usize>) -> &[usize] {
+    pub fn points(&self, members: Range<usize>) -> &[Member] {
         &self.order[members]
     }
 
@@ -165,7 +119,7 @@ impl Cuts {
             (Factor::Points { points, .. }, _) => &**points,
             (Factor::Masked { .. }, corners) => corners.as_deref().expect("a mask has corners"),
         };
-        points.axes.iter().for_each(|(axis, at)| visit(*axis, at[self.order[member]]));
+        points.axes.iter().for_each(|(axis, at)| visit(*axis, at[self.order[member].point]));
     }
 
     /// What `mask` has of the chunk of `cut`.
@@ -189,19 +143,18 @@ impl Cuts {
         match factor {
             Factor::Run { .. } => members.len() as u64,
             Factor::Masked { mask, .. } => {
-                let mut count = 0;
-                mask.each_row(&self.mask_box(factor, mask, cut, grid), |row, _| {
-                    count += mask.rank(row.end) - mask.rank(row.start);
+                let (ranges, mut count) = (self.mask_box(factor, mask, cut, grid), 0);
+                mask.all_words(&ranges, &[], |word| {
+                    count += u64::from(word.bits.count_ones());
                     true
                 });
-                count as u64
+                count
             }
             Factor::Points { .. } if (members.len() as u64) < of_interest => 0,
-            Factor::Points { points, .. } => {
-                let place = |point: usize| points.axes.iter().map(move |(_, at)| at[point]);
-                let mut sorted = self.points(members).to_vec();
-                sorted.sort_unstable_by(|&a, &b| place(a).cmp(place(b)));
-                sorted.dedup_by(|a, b| place(*a).eq(place(*b)));
+            Factor::Points { .. } => {
+                let mut sorted = Vec::from_iter(self.points(members).iter().map(|it| it.within));
+                sorted.sort_unstable();
+                sorted.dedup();
                 sorted.len() as u64
             }
         }
@@ -212,12 +165,7 @@ impl Cuts {
 fn touched_chunks(mask: &Mask, first_axis: usize, grid: &Grid) -> Points {
     fn search(mask: &Mask, grid: &Grid, ranges: &mut PerAxis<Range<usize>>, found: &mut Points) {
         let Some(&len) = mask.shape.get(ranges.len()) else {
-            let mut is_empty = true;
-            mask.each_row(ranges, |row, _| {
-                is_empty = mask.rank(row.start) == mask.rank(row.end);
-                is_empty
-            });
-            if !is_empty {
+            if !mask.all_words(ranges, &[], |_| false) {
                 found
                     .axes
                     .iter_mut()
@@ -246,39 +194,4 @@ fn touched_chunks(mask: &Mask, first_axis: usize, grid: &Grid) -> Points {
 fn within(len: usize, grid: &Grid, axis: usize, position: u64) -> Range<usize> {
     let elements = grid.locate(axis, position).elements;
     elements.start as usize..len.min(elements.end as usize)
-}
-
-/// For each point one number, `object * chunks_per_object + chunk`; then `chunks_per_object`, and a
-/// bound on the numbers. `None` if the points lie so far apart that they would not fit 64 bits.
-fn packed_keys(points: &Points, grid: &Grid) -> Result<Option<(Vec<u64>, u64, u64)>> {
-    let chunks_along = |axis: usize| {
-        grid.inner.as_ref().map_or(1, |inner| grid.axes[axis].longest() / inner[axis])
-    };
-    let chunks_per_object: u64 = points.axes.iter().map(|(axis, _)| chunks_along(*axis)).product();
-    let mut keys = try_vec(points.len)?;
-    keys.resize(points.len, 0u64);
-    let (mut object_stride, mut chunk_stride) = (chunks_per_object, 1);
-    for (axis, positions) in points.axes.iter().rev() {
-        let (low, high) =
-            positions.iter().fold((u64::MAX, 0), |(low, high), &at| (low.min(at), high.max(at)));
-        let first = grid.axes[*axis].object_at(low);
-        let Some(next_stride) =
-            object_stride.checked_mul(grid.axes[*axis].object_at(high) - first + 1)
-        else {
-            return Ok(None);
-        };
-        let key_at = |at: u64| {
-            let cell = grid.locate(*axis, at);
-            (cell.object - first) * object_stride + cell.chunk * chunk_stride
-        };
-        if high - low < points.len as u64 / 2 {
-            // Many points on a short axis: a table spares each its divisions.
-            let table: Vec<u64> = (low..=high).map(key_at).collect();
-            keys.iter_mut().zip(positions).for_each(|(key, at)| *key += table[(at - low) as usize]);
-        } else {
-            keys.iter_mut().zip(positions).for_each(|(key, &at)| *key += key_at(at));
-        }
-        (object_stride, chunk_stride) = (next_stride, chunk_stride * chunks_along(*axis));
-    }
-    Ok(Some((keys, chunks_per_object, object_stride)))
 }

@@ -3,12 +3,13 @@
 //! Each factor is cut by itself, so planning costs the sum of the factors' lengths plus the
 //! objects touched, never the size of the grid. An object's parts are listed when it is reached.
 
+mod blocks;
 mod cuts;
+mod points;
 
 use std::ops::Range;
 
 use self::cuts::Cuts;
-use super::block::Block;
 use super::selection::Factor;
 use super::{Grid, Layout, PerAxis, Selection, checked_product};
 use crate::base::{cancel, check_room};
@@ -204,18 +205,6 @@ impl<'a> Plan<'a> {
         Ok(parts)
     }
 
-    /// The copy between the buffer and a chunk that has these strides.
-    pub fn block(&self, part: &Part, chunk_strides: &[isize]) -> Block {
-        let cuts = self.cuts_of(part).into_iter().map(|cut| cut..cut + 1);
-        self.block_over(part.mapping, cuts, Some(chunk_strides))
-    }
-
-    /// The places in the buffer of all that is selected from the `i`th object.
-    pub fn blocks_in(&self, i: usize) -> impl Iterator<Item = Block> {
-        self.visits_to(i)
-            .map(move |(mapping, groups)| self.block_over(mapping, groups.into_iter(), None))
-    }
-
     /// How much of its chunk `part` covers, in an array of `shape`.
     pub fn coverage(&self, part: &Part, shape: &[u64]) -> Coverage {
         let (mapping, all_cuts) = &self.mappings[part.mapping];
@@ -260,76 +249,6 @@ impl<'a> Plan<'a> {
                 cuts.iter().zip(groups).map(|(cuts, group)| cuts.group(group)).collect(),
             )
         })
-    }
-
-    fn block_over(
-        &self,
-        mapping: usize,
-        chosen: impl Iterator<Item = Range<usize>>,
-        chunk_strides: Option<&[isize]>,
-    ) -> Block {
-        let (Mapping { selection, layout }, all_cuts) = &self.mappings[mapping];
-        let mut block = Block::item(layout.origin, layout.item_size);
-        block.first.0 = selection.field.as_ref().map_or(0, |field| field.start as isize);
-        let stride = |axis: usize| chunk_strides.map_or(0, |strides| strides[axis]);
-        for ((factor, cuts), chosen) in selection.factors.iter().zip(all_cuts).zip(chosen) {
-            let members = cuts.members(chosen.clone());
-            // Where the chunk begins, in the units of `in_chunk` below. Only differences matter, so both wrap.
-            let mut corner = 0isize;
-            let scaled = |axis: usize, at: u64| (at as isize).wrapping_mul(stride(axis));
-            cuts.each_axis(factor, chosen.start, |axis, at| {
-                corner =
-                    corner.wrapping_add(scaled(axis, self.grid.locate(axis, at).elements.start))
-            });
-            match factor {
-                Factor::Run { run, dim } => {
-                    let in_buffer = dim.map_or(0, |dim| layout.strides[dim]);
-                    let first = (
-                        scaled(run.axis, run.at(members.start)).wrapping_sub(corner),
-                        members.start as isize * in_buffer,
-                    );
-                    block.repeat(
-                        first,
-                        members.len(),
-                        (stride(run.axis).wrapping_mul(run.step as isize), in_buffer),
-                    );
-                }
-                Factor::Masked { mask, axis, dim } => {
-                    let strides: PerAxis<isize> =
-                        (*axis..).take(mask.shape.len()).map(stride).collect();
-                    let boxes = chosen.map(|cut| cuts.mask_box(factor, mask, cut, self.grid));
-                    block.repeat_masked(mask, boxes, &strides, layout.strides[*dim]);
-                }
-                Factor::Points { points, dims } => {
-                    let in_chunk = |point: usize| {
-                        points.axes.iter().fold(corner.wrapping_neg(), |sum, (axis, at)| {
-                            sum.wrapping_add(scaled(*axis, at[point]))
-                        })
-                    };
-                    let in_buffer = |point: usize| match dims[..] {
-                        [dim] => point as isize * layout.strides[dim],
-                        _ => {
-                            let place =
-                                digits(point, dims.iter().map(|&dim| selection.shape()[dim]));
-                            place
-                                .iter()
-                                .zip(dims)
-                                .map(|(&at, &dim)| at as isize * layout.strides[dim])
-                                .sum()
-                        }
-                    };
-                    let finest =
-                        points.axes.iter().map(|(axis, _)| stride(*axis)).min().unwrap_or(0);
-                    block.repeat_at(
-                        cuts.points(members)
-                            .iter()
-                            .map(|&point| (in_chunk(point), in_buffer(point))),
-                        finest,
-                    );
-                }
-            }
-        }
-        block.simplified()
     }
 }
 

@@ -200,19 +200,16 @@ impl<'a> Builder<'a> {
         let mut axes = Vec::new();
         for Positions { axis, array } in members {
             let Some(axis) = axis else { continue };
-            let values = if array.values.len() == len {
+            let mut values = if array.values.len() == len {
                 array.values
             } else {
                 expand(&array, shape, dims, len)?
             };
             let axis_len = self.array_shape[axis];
-            axes.push((
-                axis,
-                values
-                    .into_iter()
-                    .map(|position| wrap(position, axis, axis_len))
-                    .collect::<Result<_>>()?,
-            ));
+            for position in values.iter_mut().filter(|position| **position as u64 >= axis_len) {
+                *position = wrap(*position, axis, axis_len)? as i64;
+            }
+            axes.push((axis, bytemuck::cast_vec(values)));
         }
         axes.sort_unstable_by_key(|(axis, _)| *axis);
         Ok(Points { axes, len })

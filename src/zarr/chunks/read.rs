@@ -45,7 +45,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn zeroed(self, is_zeroed: bool) -> Self {
-        Self { is_zeroed, ..self }
+        Self { is_zeroed, target: self.target.fresh(is_zeroed), ..self }
     }
 
     /// Writes `item` to every element of a block that no read is under way in.
@@ -212,8 +212,7 @@ impl Reading for Reader<'_> {
                 pieces.push(Piece { range, work, tag: Wanted::Chunk(parts.into()) });
             }
         }
-        let no_strides = vec![0; if absent.is_empty() { 0 } else { layout.shape.len() }];
-        self.fill(absent.into_iter().map(|part| self.plan.block(part, &no_strides)))?;
+        self.fill(absent.into_iter().map(|part| self.plan.block(part, &[])))?;
         if !cached.is_empty() {
             let cost = Cost {
                 work: (cached.len() * work).min(self.output.target.len()) / COPY_SPEED,

@@ -178,13 +178,15 @@ pub fn read<'py>(
 ) -> PyResult<(NdArray<'py>, Vec<String>)> {
     let py = dtype.py();
     if array.metadata().data_type().size().is_some() {
-        let (mut result, is_zeroed) =
-            out.map_or_else(|| ndarray::allocate(region.shape(), dtype), |out| Ok((out, false)))?;
-        let (bytes, layout) = ndarray::bytes_mut(&mut result)?;
-        let destination = Destination::new(bytes, layout);
-        let missing = detached(py, || {
-            array.read_bytes(region, if is_zeroed { destination.zeroed() } else { destination })
-        })?;
+        let mut missing = Vec::new();
+        let mut fill = |destination: Destination<'_>| {
+            missing = detached(py, || array.read_bytes(region, destination))?;
+            Ok(missing.is_empty())
+        };
+        let result = match out {
+            Some(mut out) => fill(ndarray::destination(&mut out)?).map(|_| out)?,
+            None => ndarray::filled(region.shape(), dtype, fill)?,
+        };
         return Ok((result, missing));
     }
 

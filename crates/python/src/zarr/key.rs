@@ -1,7 +1,9 @@
 //! What stands between the brackets.
 
+use std::ptr;
+
 use numpy::{PyArrayDescrMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyIndexError, PyOverflowError};
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PySlice, PyTuple};
 use pyo3::{Borrowed, intern};
@@ -110,5 +112,12 @@ pub fn integers(array: &Bound<'_, PyAny>) -> PyResult<(Vec<i64>, Vec<usize>)> {
     };
     let converted = convert(!array.cast::<numpy::PyUntypedArray>()?.is_aligned())?;
     let converted: PyReadonlyArrayDyn<'_, i64> = converted.extract()?;
-    Ok((converted.as_slice()?.to_vec(), converted.shape().to_vec()))
+    let mut values = Vec::new();
+    values.try_reserve_exact(converted.len()).map_err(|_| PyMemoryError::new_err(()))?;
+    swath_codec::prefer_huge(ptr::slice_from_raw_parts_mut(
+        values.spare_capacity_mut().as_mut_ptr().cast(),
+        converted.len() * size_of::<i64>(),
+    ));
+    values.extend_from_slice(converted.as_slice()?);
+    Ok((values, converted.shape().to_vec()))
 }

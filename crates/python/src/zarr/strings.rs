@@ -26,7 +26,7 @@ pub fn pack<'py>(
     shape: &[usize],
     dtype: &Bound<'py, PyArrayDescr>,
 ) -> PyResult<NdArray<'py>> {
-    let (array, _) = ndarray::allocate(shape, dtype)?;
+    let array = ndarray::empty(shape, dtype)?;
     let held = Held::new(&array)?;
     for (slot, text) in held.slots().zip(strings.iter()) {
         // SAFETY: an element of the array whose allocator is held. NumPy zeroes new arrays of this type.

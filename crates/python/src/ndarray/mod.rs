@@ -5,6 +5,9 @@
 
 #![expect(unsafe_code, reason = "NumPy's C API, and slices over its memory")]
 
+mod handler;
+mod spares;
+
 use std::slice;
 
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
@@ -12,50 +15,44 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use swath::Layout;
+use swath::zarr::Destination;
 
 use crate::call::exception;
 
 pub type NdArray<'py> = Bound<'py, PyUntypedArray>;
 
-/// From this size the C library takes fresh pages from the kernel, so zeros cost nothing.
-const FREE_ZEROS_NBYTES: usize = 32 << 20;
+/// The C library gives blocks of this size back to the kernel, so results then use [`spares`].
+const LARGE_NBYTES: usize = 64 << 10;
 
-/// From this size a result starts on a cache line, so that rows of a chunk fill whole lines. NumPy's
-/// own arrays start 16 bytes in.
-const ALIGNED_NBYTES: usize = 1 << 20;
-const CACHE_LINE: usize = 64;
-
-/// A new C-ordered array, and whether it holds zeros. If not, it holds anything.
-pub fn allocate<'py>(
+/// A new C-ordered array of plain values, which `fill` is given to write. That says whether all
+/// came from stored objects.
+pub fn filled<'py>(
     shape: &[usize],
     dtype: &Bound<'py, PyArrayDescr>,
-) -> PyResult<(NdArray<'py>, bool)> {
-    let (py, nbytes) =
-        (dtype.py(), Layout::c_order(shape, dtype.itemsize()).map_err(exception)?.extent().len());
-    if nbytes < ALIGNED_NBYTES || dtype.has_object() {
-        return Ok((new(shape, dtype, false)?, false));
+    fill: impl FnOnce(Destination<'_>) -> PyResult<bool>,
+) -> PyResult<NdArray<'py>> {
+    let nbytes = shape.iter().fold(dtype.itemsize(), |nbytes, &len| nbytes.saturating_mul(len));
+    if nbytes < LARGE_NBYTES {
+        let mut array = empty(shape, dtype)?;
+        return fill(destination(&mut array)?).map(|_| array);
     }
-    let is_zeroed = nbytes >= FREE_ZEROS_NBYTES;
-    let memory = new(&[nbytes.saturating_add(CACHE_LINE)], &numpy::dtype::<u8>(py), is_zeroed)?;
-    let arguments = (shape, dtype, &memory, data(&memory).align_offset(CACHE_LINE));
-    Ok((memory.get_type().call1(arguments)?.cast_into()?, is_zeroed))
+    let mut array = handler::with_handler(dtype.py(), || empty(shape, dtype))?;
+    // SAFETY: the handler allocated the array, which nothing else refers to yet.
+    let memory = unsafe { &mut *handler::record(data(&array)) };
+    let destination = destination(&mut array)?;
+    memory.was_filled =
+        fill(if memory.is_zeroed { destination.zeroed() } else { destination })?;
+    Ok(array)
 }
 
-fn new<'py>(
-    shape: &[usize],
-    dtype: &Bound<'py, PyArrayDescr>,
-    zeroed: bool,
-) -> PyResult<NdArray<'py>> {
+/// `numpy.empty`.
+pub fn empty<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<NdArray<'py>> {
     let (py, ndim, dims) =
         (dtype.py(), shape.len() as _, shape.as_ptr().cast::<npy_intp>().cast_mut());
     // SAFETY: NumPy only reads `dims`, refuses a length that is negative as an `npy_intp`, takes over
     // the reference to the type, and returns a new reference to an array or null.
     unsafe {
-        let dtype = dtype.clone().into_dtype_ptr();
-        let array = match zeroed {
-            true => PY_ARRAY_API.PyArray_Zeros(py, ndim, dims, dtype, 0),
-            false => PY_ARRAY_API.PyArray_Empty(py, ndim, dims, dtype, 0),
-        };
+        let array = PY_ARRAY_API.PyArray_Empty(py, ndim, dims, dtype.clone().into_dtype_ptr(), 0);
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }
 }
@@ -67,15 +64,15 @@ pub fn bytes<'a>(array: &'a NdArray<'_>) -> PyResult<(&'a [u8], Layout)> {
     Ok((unsafe { slice::from_raw_parts(start, layout.extent().len()) }, layout))
 }
 
-/// [`bytes`], to be written.
-pub fn bytes_mut<'a>(array: &'a mut NdArray<'_>) -> PyResult<(&'a mut [u8], Layout)> {
+/// The elements of `array`, for a read to fill.
+pub fn destination<'a>(array: &'a mut NdArray<'_>) -> PyResult<Destination<'a>> {
     // SAFETY: the pointer is that of a live array.
     if unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE == 0 {
         return Err(PyValueError::new_err("the output array is read-only"));
     }
     let (start, layout) = span(array)?;
     // SAFETY: as in `bytes`, and NumPy allows writing to it.
-    Ok((unsafe { slice::from_raw_parts_mut(start, layout.extent().len()) }, layout))
+    Ok(Destination::new(unsafe { slice::from_raw_parts_mut(start, layout.extent().len()) }, layout))
 }
 
 /// The address of the first element.
