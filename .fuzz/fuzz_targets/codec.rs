@@ -41,7 +41,15 @@ fuzz_target!(|input: &[u8]| {
     let start = nbytes * usize::from(start) / 256;
     let part = start..nbytes.min(start + 1 + nbytes * usize::from(len) / 256);
 
-    // For Zstandard, `decode` is the library's work and `decode_into` is often swath's own.
+    if let (Codec::Zstd { .. }, Some(whole)) = (&codec, &whole) {
+        let mut theirs = vec![0; nbytes];
+        assert_eq!(
+            zstd_safe::decompress(&mut theirs[..], encoded),
+            Ok(nbytes),
+            "libzstd refuses it"
+        );
+        assert!(theirs == **whole, "libzstd reads it otherwise");
+    }
     for need in [0..nbytes, part] {
         let mut out = vec![0xa5; nbytes];
         let decoded = codec.decode_into(encoded, &mut out, Some(std::slice::from_ref(&need)));

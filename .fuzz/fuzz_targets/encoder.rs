@@ -35,6 +35,12 @@ fuzz_target!(init: use_one_thread(), |input: &[u8]| {
     codec.encode(&plain, &mut encoded).unwrap();
     assert!(*codec.decode(&encoded, len).unwrap() == *plain);
 
+    // What libzstd makes of long input reaches more of swath's decoder than short frames do.
+    let zstd = Codec::Zstd { level: i32::from(typesize % 8), checksum: false };
+    encoded.truncate(0);
+    zstd.encode(&plain, &mut encoded).unwrap();
+    assert!(*zstd.decode(&encoded, len).unwrap() == *plain);
+
     match typesize % 4 {
         0 => send::<8>(&plain),
         1 => send::<1>(&plain),

@@ -3,7 +3,7 @@
 //! Uncompressed, a stream is its bytes. Otherwise it is their count, as a varint, and then one zstd
 //! frame, Brotli stream or Snappy block.
 
-use swath_codec::{Codec, Scratch, zstd};
+use swath_codec::{Codec, Scratch};
 
 use super::{Compression, MAX_CHUNK_NBYTES, WriterOptions, varint};
 use crate::store::Fetched;
@@ -63,8 +63,7 @@ impl<'a> Packed<'a> {
     #[inline]
     pub fn unpack_into(&self, out: &mut [u8], need: usize) -> Result<()> {
         match self.compression.and_then(|compression| codec(compression, None)) {
-            Some(Codec::Zstd { .. }) => zstd::decompress_start(self.bytes, out, need)?,
-            Some(codec) => codec.decode_into(self.bytes, out, None)?,
+            Some(codec) => codec.decode_start(self.bytes, out, need)?,
             None => out.copy_from_slice(self.bytes),
         }
         Ok(())

@@ -49,8 +49,8 @@ impl<'a> Reader<'a> {
 
 impl Read for Reader<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        // The decoder counts its input in 32 bits.
-        const STEP: usize = 1 << 30;
+        // The decoder goes through all the input that it is given, however little output is wanted.
+        const STEP: usize = 2 << 10;
         let mut written = 0;
         while !self.ended && written < out.len() {
             let input = &self.rest[..self.rest.len().min(STEP)];

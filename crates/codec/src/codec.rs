@@ -1,5 +1,6 @@
 //! The bytes-to-bytes codecs, behind one enum.
 
+use std::io::Read;
 use std::ops::Range;
 
 use crate::deflate::{self, Wrapper};
@@ -134,6 +135,28 @@ impl Codec {
             }
             Self::Brotli { .. } => size::read_exactly("brotli", brotli::Reader::new(encoded), out),
             Self::Snappy => snappy::decompress(encoded, out),
+        }
+    }
+
+    /// Decodes at least the first `enough` bytes of what is known to fill `out`.
+    ///
+    /// This is for input that a checksum already covers: it stops as soon as it can, even if the rest of the stream is all
+    /// that could show its size.
+    ///
+    /// # Errors
+    /// [`Error::Corrupt`] if what is decoded is damaged, or shows that the size is another.
+    pub fn decode_start(&self, encoded: &[u8], out: &mut [u8], enough: usize) -> Result<()> {
+        let start = 0..enough;
+        match self {
+            Self::Zstd { .. } => {
+                zstd::decode_frames(encoded, out, Some(std::slice::from_ref(&start)))
+            }
+            Self::Brotli { .. } if enough < out.len() => size::read_exactly(
+                "brotli",
+                brotli::Reader::new(encoded).take(enough as u64),
+                &mut out[start],
+            ),
+            _ => self.decode_into(encoded, out, None),
         }
     }
 

@@ -1,5 +1,7 @@
 //! What every search for repeats needs.
 
+use crate::cpu::Vectors;
+
 #[inline(always)]
 pub(crate) fn read_u32(data: &[u8], at: usize) -> u32 {
     u32::from_le(bytemuck::pod_read_unaligned(&data[at..at + 4]))
@@ -22,6 +24,20 @@ pub(crate) fn common_len(a: &[u8], b: &[u8]) -> usize {
         len += 8;
     }
     len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
+}
+
+/// The same, where that is likely to be many.
+#[inline(always)]
+pub(crate) fn long_common_len(vectors: Vectors, a: &[u8], b: &[u8]) -> usize {
+    let mut len = 0;
+    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        let equal = vectors.equal_mask(a, b);
+        if equal != u64::MAX {
+            return len + equal.trailing_ones() as usize;
+        }
+        len += 64;
+    }
+    len + common_len(&a[len..], &b[len..])
 }
 
 /// Whether `bytes` is one byte over and over.

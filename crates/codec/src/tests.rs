@@ -32,6 +32,20 @@ pub(crate) fn data(kind: usize, len: usize, seed: u64) -> Vec<u8> {
     (0..len).map(byte).collect()
 }
 
+/// Rows of 128 items, each with four regions whose edges move a little from the row before.
+fn labels(nitems: usize, size: usize) -> Vec<u8> {
+    let (random, mut edges) = (noise(nitems / 32, 3), [0, 30, 60, 100]);
+    let row = |(row, steps): (usize, &[u8; 4])| {
+        edges
+            .iter_mut()
+            .zip(steps)
+            .for_each(|(edge, step)| *edge = (*edge + 127 + usize::from(step % 3)) % 128);
+        let region = move |at: usize| edges.iter().filter(|&&edge| edge <= at).count() + row / 100;
+        (0..128).flat_map(move |at| noise(size, region(at) as u64))
+    };
+    random.as_chunks().0.iter().enumerate().flat_map(row).collect()
+}
+
 fn blosc(compressor: Compressor, shuffle: Shuffle, typesize: usize, blocksize: usize) -> Codec {
     Codec::Blosc(Options { compressor, level: 3, shuffle, typesize, blocksize })
 }
@@ -183,6 +197,19 @@ fn a_partial_decode_skips_what_it_can() {
 }
 
 #[test]
+fn the_start_of_any_stream_can_be_decoded_alone() {
+    let plain = data(5, 60_000, 3);
+    for codec in codecs() {
+        let encoded = encode(&codec, &plain);
+        for enough in [0, 1, 9_000, plain.len()] {
+            let mut out = vec![0; plain.len()];
+            codec.decode_start(&encoded, &mut out, enough).unwrap();
+            assert!(out[..enough] == plain[..enough], "{codec:?} {enough}");
+        }
+    }
+}
+
+#[test]
 fn the_automatic_choice_is_no_larger_than_zstd_but_for_its_framing() {
     let kinds = [1, 1, 2, 4, 4, 1, 1, 1, 1]
         .into_iter()
@@ -193,7 +220,12 @@ fn the_automatic_choice_is_no_larger_than_zstd_but_for_its_framing() {
         (data(2, 50_000, 8).repeat(10), 2),
         (noise(200_000, 9).iter().flat_map(|&byte| [byte; 2]).collect(), 2),
     ];
-    for (index, (plain, typesize)) in kinds.chain(repeating).enumerate() {
+    // Regions with wandering edges, in items of each size; and a picture of them that a chunk holds four times.
+    let regions = [1, 2, 4, 8].map(|size| (labels(1 << 17, size), size));
+    let still = (labels(1 << 16, 4).repeat(4), 4);
+    for (index, (plain, typesize)) in
+        kinds.chain(repeating).chain(regions).chain([still]).enumerate()
+    {
         let auto = encode(&blosc(Compressor::Auto, Shuffle::None, typesize, 0), &plain).len();
         let whole = encode(&ZSTD, &plain).len();
         assert!(auto <= whole + whole / 500 + 24, "case {index}: {auto} bytes against {whole}");

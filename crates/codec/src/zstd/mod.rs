@@ -15,7 +15,7 @@ mod sequences;
 
 use self::frame::Frame;
 pub(crate) use self::planes::{PlaneCoder, compress_constant};
-pub(crate) use self::sequences::compress as compress_runs;
+pub(crate) use self::sequences::{compress as compress_runs, max_len as max_runs_len};
 use crate::need::Need;
 use crate::{Error, Result, Scratch, sample, size};
 
@@ -43,17 +43,6 @@ pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
     decode_into(src, dst, None)
 }
 
-/// Decodes at least the first `enough` bytes of `src`, whose size, that of `dst`, is known from elsewhere.
-///
-/// This is for input that a checksum already covers: it stops as soon as it can, even inside a block and in a frame that
-/// states no size.
-///
-/// # Errors
-/// [`Error::Corrupt`] if what is decoded is damaged, or shows that the size is another.
-pub fn decompress_start(src: &[u8], dst: &mut [u8], enough: usize) -> Result<()> {
-    decode_frames(src, dst, Some(std::slice::from_ref(&(0..enough))))
-}
-
 pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
     let bound = bound(plain.len());
     out.append_with(bound, |dst| {
@@ -71,7 +60,8 @@ pub(crate) fn decode_into(encoded: &[u8], out: &mut [u8], need: Need) -> Result<
     decode_frames(encoded, out, need.filter(|_| states_size))
 }
 
-fn decode_frames(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
+/// Trusts that a frame which states no size has that of `out`.
+pub(crate) fn decode_frames(encoded: &[u8], out: &mut [u8], need: Need) -> Result<()> {
     if let Some(frame) = Frame::parse(encoded) {
         if let Some(len) = frame.content_len {
             size::check("zstd", usize::try_from(len).ok(), out.len())?;

@@ -40,6 +40,12 @@ pub(super) fn encode(plain: &[u8], typesize: usize, out: &mut Scratch) -> Result
     }
     let work = |lists: &mut Lists| {
         let mut survey = Survey::of(plain, typesize, &mut lists.planes)?;
+        if survey.has_runs() && survey::repeats_a_slab(plain, zstd::max_runs_len(typesize)) {
+            return encode_whole(plain, typesize, out);
+        }
+        if survey.is_regions() {
+            return encode_regions(plain, typesize, out);
+        }
         match choose(plain, &mut survey)? {
             Some(choice) => encode_planes(plain, &survey, &choice, &mut lists.coders, out),
             None => encode_whole(plain, typesize, out),
@@ -52,7 +58,7 @@ pub(super) fn encode(plain: &[u8], typesize: usize, out: &mut Scratch) -> Result
 fn choose(plain: &[u8], survey: &mut Survey) -> Result<Option<Choice>> {
     // Repeats from afar can only favour the whole chunk, and among runs they cannot be told from near ones.
     let near = Choice::best(survey);
-    if near.is_none() || survey.planes.iter().all(|plane| plane.has_runs || plane.huffman == 0.0) {
+    if near.is_none() || survey.has_runs() {
         return Ok(near);
     }
     let whole = &mut survey.whole;
@@ -66,6 +72,20 @@ fn encode_whole(plain: &[u8], typesize: usize, out: &mut Scratch) -> Result<()> 
     let header = Header::new(Format::Zstd, Shuffle::None, typesize, plain.len(), WHOLE_BLOCK_LEN);
     write_frame(plain, Header { split: false, ..header }, out, |_, src, dst| {
         zstd::compress(src, dst, WHOLE_LEVEL)
+    })
+}
+
+/// Matches whole items, where planes would each repeat the same edges.
+fn encode_regions(plain: &[u8], typesize: usize, out: &mut Scratch) -> Result<()> {
+    let header = Header::new(
+        Format::Zstd,
+        Shuffle::None,
+        typesize,
+        plain.len(),
+        zstd::max_runs_len(typesize),
+    );
+    write_frame(plain, Header { split: false, ..header }, out, |_, src, dst| {
+        zstd::compress_runs(src, typesize, dst)
     })
 }
 
@@ -96,8 +116,8 @@ fn encode_planes(
             _ if src.len() != plane_len => zstd::compress(src, dst, PLANE_LEVEL)?,
             Method::Raw => zstd::compress_constant(src, dst),
             Method::Huffman => coders[plane].as_mut().map(|coder| coder.compress(src, dst)),
+            Method::Matches if survey.planes[plane].has_runs => zstd::compress_runs(src, 1, dst)?,
             Method::Matches => match zstd::compress_constant(src, dst) {
-                None if survey.planes[plane].has_runs => zstd::compress_runs(src, dst)?,
                 None => zstd::compress(src, dst, PLANE_LEVEL)?,
                 constant => constant,
             },

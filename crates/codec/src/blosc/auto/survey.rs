@@ -45,6 +45,21 @@ impl<'a> Survey<'a> {
         }
         Ok(Self { nitems, whole: Estimate::of(probes), planes })
     }
+
+    /// Whether most bytes of every plane repeat the one before.
+    pub(super) fn has_runs(&self) -> bool {
+        self.planes.iter().all(|plane| plane.has_runs || plane.huffman == 0.0)
+    }
+
+    /// Whether the chunk is made of regions of one number each, whose edges most planes that have any would repeat.
+    pub(super) fn is_regions(&self) -> bool {
+        let edges = || self.planes.iter().map(|plane| plane.matched.matches);
+        let most = edges().fold(0.0, f32::max);
+        let nrepeating = edges().filter(|&edges| edges > most / 3.0).count();
+        matches!((self.planes.len(), nrepeating), (1, 1) | (2 | 4 | 8, 2..))
+            && self.has_runs()
+            && self.whole.literals < 0.1
+    }
 }
 
 impl Plane {
@@ -60,6 +75,23 @@ impl Plane {
         let matched = Estimate::with_literals(probes, (!has_runs).then_some(huffman));
         Self { histogram, huffman, matched, has_runs }
     }
+}
+
+/// Whether `plain` looks like copies of one slab that is too long for blocks of `block_len` to hold many, as a mask does
+/// that stays the same along the first axis. Samples cannot see that.
+pub(super) fn repeats_a_slab(plain: &[u8], block_len: usize) -> bool {
+    const PROBE_LEN: usize = 4 << 10;
+    let counts = (2..=plain.len() / (block_len / 4).max(NSAMPLES * PROBE_LEN)).take(256);
+    counts.filter(|&count| plain.len().is_multiple_of(count)).any(|count| {
+        let (slab_len, mut has_edges) = (plain.len() / count, false);
+        let is_copy = (0..NSAMPLES).all(|index| {
+            let at = index * (count - 1) / NSAMPLES * slab_len + index * slab_len / NSAMPLES;
+            let probe = &plain[at..][..PROBE_LEN];
+            has_edges |= probe[8..] != probe[..PROBE_LEN - 8];
+            probe == &plain[at + slab_len..][..PROBE_LEN]
+        });
+        is_copy && has_edges
+    })
 }
 
 /// The planes of short runs of items from all over the chunk. One code must suit every block, and smooth data has

@@ -1,30 +1,44 @@
 //! Writing a frame of one block.
 
-use super::search::{MAX_LEN, MIN_LEN, WINDOW, search};
+use super::search::{MAX_ITEMS, MIN_LEN, STRIDE, search};
 use super::{CODES, CONSTANT, Codes, DESCRIBED, LITERAL_LEN, MATCH_LEN, MIN_MATCH, OFFSET};
-use crate::cpu::{with_bit_instructions, with_vectors};
+use crate::cpu::{with_bit_instructions, with_widest};
 use crate::zstd::bits::Writer;
 use crate::zstd::frame::{self, BLOCK_HEADER_LEN, Kind, put};
 use crate::zstd::fse::{Distribution, Encoder};
-use crate::zstd::literals;
+use crate::zstd::{compress_constant, literals};
 use crate::{Result, Scratch};
 
 /// The most that offsets may have, and enough for the other numbers.
 const NSTATES: usize = 256;
 
-/// Writes `src` as a frame and returns its size, or `None` if it is longer than 64 KiB or does not shrink.
+/// The most bytes that [`compress`] takes.
+pub(crate) fn max_len(item_size: usize) -> usize {
+    frame::BLOCK_LEN.min(MAX_ITEMS * item_size)
+}
+
+/// Writes `src`, whose items have 1, 2, 4 or 8 bytes, as a frame and returns its size. `None` if it is longer than
+/// [`max_len`] or does not shrink.
 ///
 /// `dst` must be twice as long as `src`, and 512 bytes more.
-pub(crate) fn compress(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
-    if src.len() > MAX_LEN {
+pub(crate) fn compress(src: &[u8], item_size: usize, dst: &mut [u8]) -> Result<Option<usize>> {
+    if src.len() > max_len(item_size) {
         return Ok(None);
+    }
+    if let Some(len) = compress_constant(src, dst) {
+        return Ok(Some(len));
     }
     let mut sequences = Scratch::new(src.len() / MIN_LEN * size_of::<[u32; 3]>())?;
     let sequences: &mut [[u32; 3]] = bytemuck::cast_slice_mut(&mut sequences);
-    let mut literals = Scratch::new(src.len() + WINDOW)?;
-    let (nsequences, nliterals) = with_vectors(
+    let mut literals = Scratch::new(src.len() + STRIDE)?;
+    let (nsequences, nliterals) = with_widest(
         #[inline(always)]
-        |vectors| search(vectors, src, sequences, &mut literals),
+        |vectors| match item_size {
+            2 => search::<u16, 64>(vectors, src, sequences, &mut literals),
+            4 => search::<u32, 32>(vectors, src, sequences, &mut literals),
+            8 => search::<u64, 32>(vectors, src, sequences, &mut literals),
+            _ => search::<u8, 64>(vectors, src, sequences, &mut literals),
+        },
     );
     let start = frame::write_header(src.len(), false, dst);
     let (header, body) = dst[start..].split_at_mut(BLOCK_HEADER_LEN);
@@ -42,7 +56,8 @@ fn write_sequences(sequences: &mut [[u32; 3]], dst: &mut [u8]) -> usize {
     let mut at = match sequences.len() {
         0 => return put(&[0], dst),
         count @ ..128 => put(&[count as u8], dst),
-        count => put(&(0x8000 | count as u16).to_be_bytes(), dst),
+        count @ ..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
+        count => put(&[255], dst) + put(&((count - 0x7f00) as u16).to_le_bytes(), &mut dst[1..]),
     };
     // Each number is replaced by its further bits above its code.
     let mut counts = [[0; 64]; 3];

@@ -3,7 +3,7 @@
 //! ```text
 //! literals section | number of sequences | modes | up to three FSE descriptions | bit stream
 //! ```
-//! A *sequence* is some literals and then a match. libzstd takes the first match that it finds. In a plane of an array
+//! A *sequence* is some literals and then a match. libzstd takes the first match that it finds. In an array
 //! it pays to compare a few: the run, the rows above, and the last place with the same edge. That makes fewer
 //! sequences, so the block is smaller, and faster to write and for libzstd to read.
 
@@ -18,7 +18,7 @@ mod tables;
 use std::hint::select_unpredictable as select;
 
 pub(super) use decode::Decoder;
-pub(crate) use encode::compress;
+pub(crate) use encode::{compress, max_len};
 pub(super) use output::{Output, SPARE_LITERALS};
 
 /// The three numbers of a sequence, in the order of their descriptions.
@@ -98,26 +98,39 @@ impl Recent {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cpu::tests::at_every_level;
     use crate::tests::{KINDS, data, noise};
-    use crate::zstd::decompress;
+    use crate::zstd::library;
 
-    fn compressed_len(plain: &[u8]) -> Option<usize> {
-        let (mut encoded, mut out) = (vec![0; 2 * plain.len() + 512], vec![0; plain.len()]);
-        let len = compress(plain, &mut encoded).unwrap()?;
-        decompress(&encoded[..len], &mut out).unwrap();
-        assert!(out == plain, "{} bytes", plain.len());
-        Some(len)
+    /// The size of a frame that libzstd reads as `plain`, and that is the same on every processor.
+    fn compressed_len(plain: &[u8], item_size: usize) -> Option<usize> {
+        let mut frames = Vec::new();
+        at_every_level(|| {
+            let mut frame = vec![0; 2 * plain.len() + 512];
+            frames.push(
+                compress(plain, item_size, &mut frame).unwrap().map(|len| frame[..len].to_vec()),
+            );
+        });
+        frames.dedup();
+        let ([frame], mut out) = (&frames[..], vec![0; plain.len()]) else {
+            panic!("the frames differ")
+        };
+        assert_eq!(library::decompress(frame.as_ref()?, &mut out), Ok(Some(plain.len())));
+        assert!(out == plain, "{} bytes in items of {item_size}", plain.len());
+        frame.as_ref().map(Vec::len)
     }
 
     #[test]
     fn libzstd_reads_what_is_written() {
-        for kind in 0..KINDS {
-            for len in [1, 9, 70, 150, 600, 5_000, 40_000, 65_536] {
-                let shrinks = compressed_len(&data(kind, len, len as u64)).is_some();
-                assert!(
-                    shrinks || len < 5_000 || matches!(kind, 0 | 3),
-                    "kind {kind}, {len} bytes"
-                );
+        for item_size in [1, 2, 4, 8] {
+            for kind in 0..KINDS {
+                for len in [1, 9, 70, 150, 601, 5_000, 40_003, max_len(item_size)] {
+                    let shrinks = compressed_len(&data(kind, len, len as u64), item_size).is_some();
+                    assert!(
+                        shrinks || len < 5_000 || matches!(kind, 0 | 3),
+                        "kind {kind}, {len} bytes"
+                    );
+                }
             }
         }
     }
@@ -126,7 +139,26 @@ mod tests {
     fn literals_and_matches_of_every_length_are_coded() {
         for len in (4..300).chain([511, 512, 1_025, 4_099, 16_390, 32_700]) {
             let plain = [noise(len, 1), vec![7; len], noise(20, 2), vec![9; 80]].concat();
-            assert!(compressed_len(&plain).is_some_and(|encoded| encoded < len + 130), "{len}");
+            assert!(compressed_len(&plain, 1).is_some_and(|encoded| encoded < len + 130), "{len}");
         }
+        for (nliterals, nmatched) in [(8, 131_000), (130_000, 1_000), (65_536, 65_536)] {
+            let plain = [noise(nliterals, 1), vec![7; nmatched]].concat();
+            assert!(
+                compressed_len(&plain, 4).is_some_and(|encoded| encoded < nliterals + 130),
+                "{nliterals}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_block_may_have_a_sequence_for_every_item() {
+        let (mut items, choices) = ((0..8_u32).collect::<Vec<_>>(), noise(1 << 15, 1));
+        for &choice in &choices[8..] {
+            items.push(
+                items[items.len() - [1, 2, 3, 5][usize::from(choice % 4)]]
+                    ^ u32::from(choice > 253),
+            );
+        }
+        assert!(compressed_len(bytemuck::cast_slice(&items), 4).is_some());
     }
 }

@@ -1,87 +1,159 @@
-//! Finding matches, one whole sequence in each step.
+//! Finding matches of whole items, one sequence in each step.
+
+use bytemuck::{Pod, Zeroable};
 
 use super::Recent;
 use crate::cpu::Vectors;
-use crate::matches::{common_len, read_u64};
+use crate::matches::{common_len, long_common_len};
 
 /// Places are kept in 16 bits.
-pub(super) const MAX_LEN: usize = 1 << 16;
+pub(super) const MAX_ITEMS: usize = 1 << 16;
 
-/// The shortest match that is looked for.
+/// The shortest match that is looked for, in bytes.
 pub(super) const MIN_LEN: usize = 4;
 
-/// Bytes that are compared at once, and that may be copied past the end of the literals.
-pub(super) const WINDOW: usize = 64;
+/// The items around a place by which a place like it is found.
+const CONTEXT: usize = 8;
+/// Literals are copied this many bytes at a time, which may be past their end.
+pub(super) const STRIDE: usize = 16;
 
-/// What a literal and a new distance cost, in bytes of match.
-const LITERAL_COST: i32 = 3;
-const DISTANCE_COST: i32 = 4;
+/// What a literal byte and a new distance cost, in items of match.
+const LITERAL_COST: u32 = 3;
+const DISTANCE_COST: u32 = 14;
 
 /// Writes each sequence's literal count, offset and match length, and the literals. Returns how many there are of each.
+///
+/// `WINDOW` items of the size of `T`, at most 64, are compared at once.
 #[inline(always)]
-pub(super) fn search(
+pub(super) fn search<T: Pod + PartialEq, const WINDOW: usize>(
     vectors: Vectors,
     src: &[u8],
     sequences: &mut [[u32; 3]],
     literals: &mut [u8],
 ) -> (usize, usize) {
     const TABLE_LOG: u32 = 12;
-    let mut table = [0_u16; 1 << TABLE_LOG];
-    let (mut at, mut pending, mut recent) = (8, 0, Recent::START);
-    let (mut nsequences, mut nliterals) = (0, 0);
-    while let Some(here) = src.get(at..).and_then(<[u8]>::first_chunk::<WINDOW>) {
-        // A step starts where a match ended, often at an edge, and the bytes around it find the last such edge.
-        let hash = read_u64(src, at - 1).wrapping_mul(0x9e37_79b1_85eb_ca87);
+    let size = size_of::<T>();
+    let items: &[Unaligned<T>] = bytemuck::cast_slice(&src[..src.len() / size * size]);
+    let mut found = Found {
+        src,
+        size,
+        sequences,
+        literals,
+        nsequences: 0,
+        nliterals: 0,
+        pending: 0,
+        recent: Recent::START,
+    };
+    let (mut table, mut at) = ([0_u16; 1 << TABLE_LOG], CONTEXT);
+    let window = |at: usize| items.get(at..)?.first_chunk::<WINDOW>();
+    while let Some(&here) = window(at) {
+        // A step starts where a match ended, often at an edge, and the items around it find the last such edge.
+        let words = src[(at - 1) * size..][..CONTEXT * size].as_chunks().0.iter();
+        let mixed =
+            (0..).zip(words).map(|(index, &word)| u64::from_le_bytes(word).rotate_left(7 * index));
+        let hash = mixed.fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b1_85eb_ca87);
         let seen = std::mem::replace(&mut table[(hash >> (64 - TABLE_LOG)) as usize], at as u16);
-        let hashed = at - usize::from(seen);
-        let [first, second, _] = recent.0;
-        let mut best = i64::MIN;
-        for (distance, cost) in [(first, 0), (second, 0), (1, 1), (hashed, DISTANCE_COST)] {
-            let equal =
-                vectors.equal_mask(here, src[at - distance..].first_chunk().unwrap_or(here));
-            let twice = equal & equal >> 1;
-            let skip = (twice & twice >> 2).trailing_zeros();
+        let [first, second, third] = found.recent.0.map(|distance| (distance / size).max(1));
+        let mut best = 0;
+        for (distance, cost) in
+            [(first, 0), (second, 0), (third, 0), (1, 1), (at - usize::from(seen), DISTANCE_COST)]
+        {
+            let before = window(at - distance).expect("it lies before a whole window");
+            let equal = equal_items(vectors, &here, before);
+            let skip =
+                (1..MIN_LEN / size).fold(equal, |all, shift| all & equal >> shift).trailing_zeros();
             let len = equal.wrapping_shr(skip).trailing_ones();
             // With its score above a match, the best is the largest number.
-            let score = len as i32 - LITERAL_COST * skip as i32 - cost;
-            best = best
-                .max(i64::from(score) << 32 | i64::from((distance as u32) << 16 | skip << 8 | len));
+            let score = (1 << 15) + len - LITERAL_COST * size as u32 * skip - cost;
+            best = u64::max(best, u64::from(score << 16 | skip << 8 | len) << 16 | distance as u64);
         }
-        let (distance, skip, mut len) = (
-            usize::from((best >> 16) as u16),
-            usize::from((best >> 8) as u8),
-            usize::from(best as u8),
+        let (distance, mut len, skip) = (
+            usize::from(best as u16),
+            usize::from((best >> 16) as u8),
+            usize::from((best >> 24) as u8),
         );
         if skip > WINDOW / 4 {
-            at += WINDOW / 4;
+            at = std::hint::black_box(at + WINDOW / 4);
             continue;
         }
         at += skip;
         if skip + len == WINDOW {
-            len += common_len(&src[at + len - distance..], &src[at + len..]);
+            len += long_common_len(
+                vectors,
+                &src[(at + len - distance) * size..],
+                &src[(at + len) * size..],
+            ) / size;
         }
-        let nskipped = at - pending;
-        if nskipped <= 16 {
-            literals[nliterals..][..16].copy_from_slice(&src[pending..][..16]);
-        } else {
-            literals[nliterals..][..nskipped].copy_from_slice(&src[pending..at]);
-        }
-        sequences[nsequences] =
-            [nskipped as u32, recent.offset_of(distance, nskipped == 0) as u32, len as u32];
-        (nsequences, nliterals) = (nsequences + 1, nliterals + nskipped);
-        (at, pending) = (at + len, at + len);
+        found.push(at, distance, len);
+        at += len;
     }
     // Less than a window is left, in which only runs are looked for.
-    while at < src.len() {
-        let len = common_len(&src[at - 1..], &src[at..]);
-        if len >= MIN_LEN {
-            literals[nliterals..][..at - pending].copy_from_slice(&src[pending..at]);
-            sequences[nsequences] =
-                [(at - pending) as u32, recent.offset_of(1, at == pending) as u32, len as u32];
-            (nsequences, nliterals, pending) = (nsequences + 1, nliterals + at - pending, at + len);
+    while at < items.len() {
+        let len = common_len(&src[(at - 1) * size..], &src[at * size..]) / size;
+        if len * size >= MIN_LEN {
+            found.push(at, 1, len);
         }
         at += len + 1;
     }
-    literals[nliterals..][..src.len() - pending].copy_from_slice(&src[pending..]);
-    (nsequences, nliterals + src.len() - pending)
+    found.take_literals(src.len());
+    (found.nsequences, found.nliterals)
+}
+
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+/// Bit `i` is set if `a[i] == b[i]`.
+#[inline(always)]
+fn equal_items<T: Pod + PartialEq, const N: usize>(
+    vectors: Vectors,
+    a: &[T; N],
+    b: &[T; N],
+) -> u64 {
+    if let (Ok(a), Ok(b), 1) =
+        (bytemuck::try_cast_ref(a), bytemuck::try_cast_ref(b), size_of::<T>())
+    {
+        return vectors.equal_mask(a, b);
+    }
+    let mut is_equal = [0; 64];
+    for at in 0..N {
+        is_equal[at] = if a[at] == b[at] { u8::MAX } else { 0 };
+    }
+    vectors.equal_mask(&is_equal, &[u8::MAX; 64])
+}
+
+/// The sequences so far, which cover `src` up to `pending`.
+struct Found<'a> {
+    src: &'a [u8],
+    size: usize,
+    sequences: &'a mut [[u32; 3]],
+    literals: &'a mut [u8],
+    nsequences: usize,
+    nliterals: usize,
+    pending: usize,
+    recent: Recent,
+}
+
+impl Found<'_> {
+    /// Adds a match, which is measured in items.
+    #[inline(always)]
+    fn push(&mut self, at: usize, distance: usize, len: usize) {
+        let [at, distance, len] = [at, distance, len].map(|items| items * self.size);
+        let nliterals = self.take_literals(at);
+        let offset = self.recent.offset_of(distance, nliterals == 0);
+        self.sequences[self.nsequences] = [nliterals as u32, offset as u32, len as u32];
+        (self.nsequences, self.pending) = (self.nsequences + 1, at + len);
+    }
+
+    #[inline(always)]
+    fn take_literals(&mut self, end: usize) -> usize {
+        let (len, from, to) =
+            (end - self.pending, &self.src[self.pending..], &mut self.literals[self.nliterals..]);
+        match from.first_chunk::<STRIDE>() {
+            Some(stride) if len <= STRIDE => to[..STRIDE].copy_from_slice(stride),
+            _ => to[..len].copy_from_slice(&from[..len]),
+        }
+        self.nliterals += len;
+        len
+    }
 }
