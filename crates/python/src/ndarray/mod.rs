@@ -40,8 +40,7 @@ pub fn filled<'py>(
     // SAFETY: the handler allocated the array, which nothing else refers to yet.
     let memory = unsafe { &mut *handler::record(data(&array)) };
     let destination = destination(&mut array)?;
-    memory.was_filled =
-        fill(if memory.is_zeroed { destination.zeroed() } else { destination })?;
+    memory.was_filled = fill(if memory.is_zeroed { destination.zeroed() } else { destination })?;
     Ok(array)
 }
 
