@@ -12,7 +12,7 @@ use super::document::{self, Document, NAMES};
 use super::folder::Folder;
 use super::json::Object;
 use super::node::{self, Access};
-use super::snapshot::{Members, Snapshot};
+use super::snapshot::{Member, Members, Snapshot};
 use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values};
 use crate::base::error::At;
 use crate::engine::{Cost, pool};
@@ -107,11 +107,9 @@ impl Group {
     /// The node at `path`, if there is one.
     pub fn get(&self, path: &str) -> Result<Option<Node>> {
         let (location, changes) = (self.below(path)?, consolidated::changes());
-        if let Some((members, prefix)) = self.consolidated()? {
-            return members
-                .get(&format!("{prefix}{path}"))
-                .map(|document| self.node_in_snapshot(path, document))
-                .transpose();
+        if let Some((snapshot, members, prefix)) = self.consolidated()? {
+            let found = |member| self.node_in_snapshot(path, snapshot.document(path, member)?);
+            return members.get(&format!("{prefix}{path}")).map(found).transpose();
         }
         let loaded = document::load(&location, Some(self.format()))?;
         loaded
@@ -122,24 +120,17 @@ impl Group {
     /// The sorted paths of the nodes down to `depth` levels, each with whether it is an array. This
     /// lists arrays that swath cannot open, too.
     pub fn paths(&self, depth: usize) -> Result<Vec<(String, bool)>> {
-        Ok(match self.consolidated()? {
-            Some((members, prefix)) => within(&members, prefix, depth)
-                .map(|(path, document)| (path.to_owned(), document.is_array))
-                .collect(),
-            None => {
-                descend(&self.location, self.format(), depth, |_, it| Ok(it.document.is_array))?
-            }
-        })
+        match self.each_consolidated(depth, |_, document| Ok(document.is_array))? {
+            Some(paths) => Ok(paths),
+            None => descend(&self.location, self.format(), depth, |_, it| Ok(it.document.is_array)),
+        }
     }
 
     /// The nodes down to `depth` levels, sorted by path. One level is the group's own members.
     pub fn members(&self, depth: usize) -> Result<Vec<(String, Node)>> {
-        if let Some((members, prefix)) = self.consolidated()? {
-            let found: Vec<_> = within(&members, prefix, depth).collect();
-            let cost = Cost { work: found.len() * document::WORK, memory: 0 };
-            return pool::map(found.len(), cost, |i| {
-                Ok((found[i].0.to_owned(), self.node_in_snapshot(found[i].0, found[i].1)?))
-            });
+        let open = |path: &str, document| self.node_in_snapshot(path, document);
+        if let Some(members) = self.each_consolidated(depth, open)? {
+            return Ok(members);
         }
         let changes = consolidated::changes();
         descend(&self.location, self.format(), depth, |location, loaded| {
@@ -226,17 +217,33 @@ impl Group {
         check_key(path).map(|()| self.location.join(path)).map_err(|error| error.at(&self.location))
     }
 
-    fn consolidated(&self) -> Result<Option<(Arc<Members>, &str)>> {
+    fn consolidated(&self) -> Result<Option<(&Snapshot, Arc<Members>, &str)>> {
         let Some((snapshot, prefix)) = &self.snapshot else { return Ok(None) };
-        Ok(snapshot.members()?.map(|members| (members, &**prefix)))
+        Ok(snapshot.members()?.map(|members| (&**snapshot, members, &**prefix)))
     }
 
-    fn node_in_snapshot(&self, path: &str, document: &Document) -> Result<Node> {
+    /// What `take` makes of each node down to `depth` levels, if consolidated metadata has them.
+    fn each_consolidated<T: Send>(
+        &self,
+        depth: usize,
+        take: impl Fn(&str, Document) -> Result<T> + Sync,
+    ) -> Result<Option<Vec<(String, T)>>> {
+        let Some((snapshot, members, prefix)) = self.consolidated()? else { return Ok(None) };
+        let found: Vec<_> = within(&members, prefix, depth).collect();
+        let cost = Cost { work: found.len() * document::WORK, memory: 0 };
+        let taken = pool::map(found.len(), cost, |i| {
+            let (path, member) = found[i];
+            Ok((path.to_owned(), take(path, snapshot.document(path, member)?)?))
+        });
+        taken.map(Some)
+    }
+
+    fn node_in_snapshot(&self, path: &str, document: Document) -> Result<Node> {
         let snapshot = self
             .snapshot
             .as_ref()
             .map(|(snapshot, prefix)| (snapshot.clone(), format!("{prefix}{path}/")));
-        Node::new(self.location.join(path), document.clone(), self.access.clone(), snapshot)
+        Node::new(self.location.join(path), document, self.access.clone(), snapshot)
     }
 }
 
@@ -251,9 +258,9 @@ fn within<'a>(
     members: &'a Members,
     prefix: &'a str,
     depth: usize,
-) -> impl Iterator<Item = (&'a str, &'a Document)> {
+) -> impl Iterator<Item = (&'a str, &'a Member)> {
     let below = members
         .range(prefix.to_owned()..)
-        .map_while(move |(path, document)| Some((path.strip_prefix(prefix)?, document)));
+        .map_while(move |(path, member)| Some((path.strip_prefix(prefix)?, member)));
     below.filter(move |(path, _)| path.matches('/').count() < depth)
 }

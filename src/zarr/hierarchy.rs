@@ -40,11 +40,11 @@ impl Hierarchy {
         }
         match snapshot {
             Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
-                let copies =
-                    Snapshot::new(root, format, found, consolidated::changes())?.members()?;
-                members.extend(copies.iter().flat_map(|copies| copies.iter()).map(|(path, it)| {
-                    Member { path: path.clone(), document: it.clone(), is_consolidated: false }
-                }));
+                let snapshot = Snapshot::new(root, format, found, consolidated::changes())?;
+                for (path, copy) in snapshot.members()?.iter().flat_map(|copies| copies.iter()) {
+                    let document = snapshot.document(path, copy)?;
+                    members.push(Member { path: path.clone(), document, is_consolidated: false });
+                }
             }
             _ => members.extend(
                 descend(root, format, usize::MAX, |_, loaded| Ok(loaded))?.into_iter().map(member),

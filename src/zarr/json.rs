@@ -38,11 +38,7 @@ pub fn parse(text: &[u8]) -> Result<Value> {
     };
     while let Some(&byte) = text.get(at) {
         at += match byte {
-            // Indentation is half of a document.
-            b' ' => text[at..].first_chunk().map_or(1, |&word| {
-                (u64::from_le_bytes(word) ^ u64::from_le_bytes([b' '; 8])).trailing_zeros() as usize
-                    / 8
-            }),
+            b' ' => spaces(&text[at..]),
             b'\n' | b':' | b'}' | b']' => 1,
             b',' | b'[' | b'{' => {
                 values += 1 + usize::from(byte == b'{');
@@ -81,6 +77,42 @@ pub fn parse_object(text: &[u8]) -> Result<Object> {
         Value::Object(object) => Ok(object),
         other => Err(Error::invalid(format!("expected a JSON object, found {}", brief(&other)))),
     }
+}
+
+/// [`parse_object`], except for the objects that lie `depth` levels down, in the member `key`. Each
+/// of those stands as `[start, end]` in `text`, unless it is shorter than that.
+pub(crate) fn fold(text: &[u8], key: &str, depth: usize) -> Result<Object> {
+    const SHORTEST: usize = "[1000000000,1000000000]".len();
+    let mut folded = crate::base::try_vec(text.len())?;
+    let (mut at, mut copied, mut start, mut level, mut is_in_key) = (0, 0, 0, 0usize, false);
+    while let Some(&byte) = text.get(at) {
+        let mut len = 1;
+        match byte {
+            b' ' => len = spaces(&text[at..]),
+            b'"' => {
+                len = string_len(&text[at..], |_| {});
+                if level == 1 {
+                    is_in_key = text.get(at + 1..at + len - 1) == Some(key.as_bytes());
+                }
+            }
+            b'{' | b'[' => {
+                start = if level == depth { at } else { start };
+                level += 1;
+            }
+            b'}' | b']' => {
+                level = level.saturating_sub(1);
+                if level == depth && is_in_key && text[start] == b'{' && at - start >= SHORTEST {
+                    folded.extend(&text[copied..start]);
+                    copied = at + 1;
+                    folded.extend(format!("[{start},{copied}]").as_bytes());
+                }
+            }
+            _ => {}
+        }
+        at += len;
+    }
+    folded.extend(&text[copied..]);
+    parse_object(&folded)
 }
 
 /// Writes an object, indented.
@@ -196,6 +228,12 @@ fn brief(value: &Value) -> String {
     text
 }
 
+/// How many of the spaces at the start of `text` to skip at once. Indentation is half of a document.
+fn spaces(text: &[u8]) -> usize {
+    let others = |&word| u64::from_le_bytes(word) ^ u64::from_le_bytes([b' '; 8]);
+    text.first_chunk().map_or(1, |word| others(word).trailing_zeros() as usize / 8)
+}
+
 /// The length of the string at the start of `text`, with both quotes. Gives `lone` the place of each
 /// escape that is half a surrogate pair.
 fn string_len(text: &[u8], mut lone: impl FnMut(usize)) -> usize {
@@ -250,6 +288,19 @@ mod tests {
         let text = r#"{"caf\udce9":["\ud83d","\ud83d\ud83d\ude00\ude00","\\ud83d"]}"#;
         let written = to_string(&parse_object(text.as_bytes()).unwrap());
         assert_eq!(written.replace([' ', '\n'], ""), text.replace(r"\ud83d\ude00", "😀"));
+    }
+
+    #[test]
+    fn folding_touches_only_the_named_member_and_survives_any_cut() {
+        let entry = r#"{"text": "}]\"{", "list": [NaN, {}]}"#;
+        let text =
+            format!(r#"{{"a": {{"x": {entry}}}, "b": {{"x": {entry}, "y": {{}}}}, "c": "b"}}"#);
+        let (folded, whole) =
+            (fold(text.as_bytes(), "b", 2).unwrap(), parse(text.as_bytes()).unwrap());
+        let start = text.rfind(entry).unwrap();
+        assert_eq!(folded["b"], serde_json::json!({ "x": [start, start + entry.len()], "y": {} }));
+        assert_eq!(folded["a"], whole["a"]);
+        assert!((0..text.len()).all(|len| fold(&text.as_bytes()[..len], "b", 2).is_err()));
     }
 
     #[test]

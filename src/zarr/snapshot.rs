@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::Format;
 use super::consolidated::{changes, holder};
-use super::document::{self, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
-use super::json::{Object, unexpected};
-use crate::Result;
+use super::document::{self, Consolidated, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
+use super::json::{self, unexpected};
 use crate::store::{Location, Stamp, check_key};
+use crate::{Error, Result};
 
-/// Documents by path below a group.
-pub(super) type Members = BTreeMap<String, Document>;
+/// By path below a group.
+pub(super) type Members = BTreeMap<String, Member>;
+
+/// The text of a node's documents.
+pub(super) struct Member {
+    name: &'static str,
+    text: Bytes,
+    attributes: Option<Bytes>,
+}
 
 /// A group's consolidated metadata, as its readers hold it.
 pub(super) struct Snapshot {
@@ -31,12 +39,7 @@ struct State {
 }
 
 impl Snapshot {
-    pub fn new(
-        root: &Location,
-        format: Format,
-        found: (Object, Option<Stamp>),
-        changes: u64,
-    ) -> Result<Self> {
+    pub fn new(root: &Location, format: Format, found: Consolidated, changes: u64) -> Result<Self> {
         Ok(Self {
             root: root.clone(),
             format,
@@ -65,53 +68,72 @@ impl Snapshot {
         self.state.store(state.clone());
         Ok(state.members.clone())
     }
+
+    /// Parses the `member` at `path`.
+    pub fn document(&self, path: &str, member: &Member) -> Result<Document> {
+        let parse = || {
+            let attributes = member.attributes.as_deref().map(json::parse_object).transpose()?;
+            let document = Document::parse(member.name, &member.text)?;
+            Ok(Document { attributes: attributes.unwrap_or(document.attributes), ..document })
+        };
+        parse().map_err(|error: Error| error.within(path).at(holder(&self.root, self.format)))
+    }
 }
 
 impl State {
     fn new(
         root: &Location,
         format: Format,
-        found: Option<(Object, Option<Stamp>)>,
+        found: Option<Consolidated>,
         changes: u64,
     ) -> Result<Self> {
-        let (snapshot, stamp) = found.unzip();
-        let members = snapshot
-            .map(|snapshot| parse(snapshot, format))
+        let stamp = found.as_ref().and_then(|found| found.stamp);
+        let members = found
+            .map(|snapshot| members_in(snapshot, format))
             .transpose()
             .map_err(|error| error.at(holder(root, format)))?;
-        Ok(Self { members: members.map(Arc::new), stamp: stamp.flatten(), changes })
+        Ok(Self { members: members.map(Arc::new), stamp, changes })
     }
 }
 
-fn parse(mut snapshot: Object, format: Format) -> Result<Members> {
-    let object = |what: &str, value: Option<Value>| match value {
-        Some(Value::Object(object)) => Ok(object),
-        other => Err(unexpected(what, "an object", other.as_ref())),
+fn members_in(
+    Consolidated { mut contents, text, .. }: Consolidated,
+    format: Format,
+) -> Result<Members> {
+    let entries = match contents.remove("metadata") {
+        Some(Value::Object(entries)) => entries,
+        other => return Err(unexpected("the consolidated metadata", "an object", other.as_ref())),
     };
-    let (mut members, mut attributes) = (Members::new(), Vec::new());
-    for (key, entry) in object("the consolidated metadata", snapshot.remove("metadata"))? {
+    let (mut members, mut attributes) = (Vec::new(), Vec::new());
+    for (key, entry) in entries {
         check_key(&key)?;
-        let (path, name) = if format == Format::V3 {
-            (&*key, ZARR_JSON)
-        } else {
-            key.rsplit_once('/').unwrap_or(("", &key))
+        let (path, name) = match format {
+            Format::V2 => key.rsplit_once('/').unwrap_or(("", &key)),
+            Format::V3 => (&*key, ZARR_JSON),
         };
-        let document = match name {
-            ZARR_JSON => object(&key, Some(entry)).and_then(Document::v3),
-            ZARRAY | ZGROUP => {
-                object(&key, Some(entry)).and_then(|fields| Document::v2(fields, name == ZARRAY))
+        let text =
+            || unfold(&entry, &text).ok_or_else(|| unexpected(&key, "an object", Some(&entry)));
+        match [ZARR_JSON, ZARRAY, ZGROUP, ZATTRS].into_iter().find(|known| *known == name) {
+            Some(ZATTRS) => attributes.push((path.to_owned(), text()?)),
+            Some(name) => {
+                members.push((path.to_owned(), Member { name, text: text()?, attributes: None }))
             }
-            ZATTRS => {
-                attributes.push((path.to_owned(), object(&key, Some(entry))?));
-                continue;
-            }
-            _ => continue,
-        };
-        members.insert(path.to_owned(), document.map_err(|error| error.within(&key))?);
+            None => {}
+        }
     }
-    for (path, attributes) in attributes {
-        members.entry(path).and_modify(|document| document.attributes = attributes);
+    let mut members = Members::from_iter(members);
+    for (path, text) in attributes {
+        members.entry(path).and_modify(|member| member.attributes = Some(text));
     }
     members.remove("");
     Ok(members)
+}
+
+/// The text of an `entry` that was [folded](json::fold) out of `text`, or was too short for that.
+fn unfold(entry: &Value, text: &Bytes) -> Option<Bytes> {
+    if let Value::Object(entry) = entry {
+        return Some(json::to_string(entry).into());
+    }
+    let place = |at: usize| usize::try_from(entry[at].as_u64()?).ok();
+    Some(text.slice_ref(text.get(place(0)?..place(1)?)?))
 }

@@ -202,7 +202,7 @@ impl Site {
         match document::read(&self.work.join(JOURNAL)) {
             // A crash can cut a journal that was not flushed.
             Err(error) if error.kind() == ErrorKind::Invalid => Ok(None),
-            read => Ok(read?.and_then(|(fields, _)| parse(fields.into()))),
+            read => Ok(read?.and_then(|fields| parse(fields.into()))),
         }
     }
 

@@ -1,15 +1,17 @@
 //! Reading the documents of nodes.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::{
     CONSOLIDATED, Document, MAX_NBYTES, NAMES, WORK, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA,
 };
 use crate::base::error::At;
+use crate::base::try_vec;
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored, pool};
-use crate::store::{self, Fetched, Location, Prefetch, Stamp};
+use crate::store::{self, Location, Prefetch, Stamp};
 use crate::zarr::Format;
 use crate::zarr::json::{self, Object};
 use crate::{Error, Result};
@@ -22,8 +24,19 @@ const ROOMY: Prefetch = Prefetch::All(4 << 20);
 /// A node's document, and any snapshot of those below it: `.zmetadata`, or v3's inline one.
 pub struct Loaded {
     pub document: Document,
-    pub consolidated: Option<(Object, Option<Stamp>)>,
+    pub consolidated: Option<Consolidated>,
 }
+
+/// A snapshot whose entries are [folded](json::fold), so that only those in use are ever parsed.
+#[derive(Clone)]
+pub struct Consolidated {
+    pub contents: Object,
+    pub text: Bytes,
+    pub stamp: Option<Stamp>,
+}
+
+/// A stored document, and the stamp of a local one.
+type Found = Option<(Bytes, Option<Stamp>)>;
 
 /// The node at `location`, if there is one; of `format` if that is given, and else v3 before v2.
 pub fn load(location: &Location, format: Option<Format>) -> Result<Option<Loaded>> {
@@ -31,7 +44,11 @@ pub fn load(location: &Location, format: Option<Format>) -> Result<Option<Loaded
         return Fetch::all(std::slice::from_ref(location), format)?.node(0);
     }
     let is_wanted = |name: &str| names_in(format).contains(&name);
-    interpret(location, |name| if is_wanted(name) { read(&location.join(name)) } else { Ok(None) })
+    let get = |location: Location| {
+        let found = |object: store::Object| Ok((text_of(&object)?, object.stamp()));
+        location.open(USUAL)?.map(found).transpose()
+    };
+    interpret(location, |name| if is_wanted(name) { get(location.join(name)) } else { Ok(None) })
 }
 
 /// What `take` makes of each of `nodes` that exists, given its number. It runs on the thread that
@@ -52,8 +69,8 @@ pub fn load_each<T: Send>(
 }
 
 /// The document at `location`.
-pub fn read(location: &Location) -> Result<Option<(Object, Option<Stamp>)>> {
-    location.open(USUAL)?.map(|object| Ok((parse(&object)?, object.stamp()))).transpose()
+pub fn read(location: &Location) -> Result<Option<Object>> {
+    location.open(USUAL)?.as_ref().map(parse).transpose()
 }
 
 fn names_in(format: Option<Format>) -> &'static [&'static str] {
@@ -65,45 +82,55 @@ fn names_in(format: Option<Format>) -> &'static [&'static str] {
 }
 
 /// Makes a node of the documents that `get` finds, asking for no more than it needs.
-fn interpret(
-    node: &Location,
-    get: impl Fn(&str) -> Result<Option<(Object, Option<Stamp>)>>,
-) -> Result<Option<Loaded>> {
-    if let Some((fields, stamp)) = get(ZARR_JSON)? {
-        let document = Document::v3(fields).map_err(|error| error.at(node.join(ZARR_JSON)))?;
-        let mut document = Document { stamp, ..document };
-        let consolidated = match Arc::make_mut(&mut document.fields).shift_remove(CONSOLIDATED) {
-            Some(Value::Object(snapshot)) => Some((snapshot, stamp)),
-            _ => None,
-        };
-        return Ok(Some(Loaded { document, consolidated }));
+fn interpret(node: &Location, get: impl Fn(&str) -> Result<Found>) -> Result<Option<Loaded>> {
+    let at = |name: &'static str| move |error: Error| error.at(node.join(name));
+    if let Some((text, stamp)) = get(ZARR_JSON)? {
+        return interpret_v3(text, stamp).map(Some).map_err(at(ZARR_JSON));
     }
     for name in [ZARRAY, ZGROUP] {
-        if let Some((fields, stamp)) = get(name)? {
-            let attributes = get(ZATTRS)?.map(|(attributes, _)| attributes).unwrap_or_default();
-            let document = Document::v2(fields, name == ZARRAY);
-            let document = document.map_err(|error| error.at(node.join(name)))?;
-            let consolidated = if document.is_array { None } else { get(ZMETADATA)? };
-            return Ok(Some(Loaded {
-                document: Document { attributes, stamp, ..document },
-                consolidated,
-            }));
+        let Some((text, stamp)) = get(name)? else { continue };
+        let mut document = Document { stamp, ..Document::parse(name, &text).map_err(at(name))? };
+        if let Some((text, _)) = get(ZATTRS)? {
+            document.attributes = json::parse_object(&text).map_err(at(ZATTRS))?;
         }
+        let snapshot = if document.is_array { None } else { get(ZMETADATA)? };
+        let consolidated = snapshot.map(|(text, stamp)| {
+            Ok(Consolidated { contents: json::fold(&text, "metadata", 2)?, text, stamp })
+        });
+        return Ok(Some(Loaded {
+            document,
+            consolidated: consolidated.transpose().map_err(at(ZMETADATA))?,
+        }));
     }
     Ok(None)
 }
 
-pub fn parse(object: &store::Object) -> Result<Object> {
-    text_of(object).and_then(|text| json::parse_object(&text)).at(object.location())
+fn interpret_v3(text: Bytes, stamp: Option<Stamp>) -> Result<Loaded> {
+    if !simdutf8::basic::from_utf8(&text).is_ok_and(|text| text.contains(CONSOLIDATED)) {
+        let document = Document { stamp, ..Document::parse(ZARR_JSON, &text)? };
+        return Ok(Loaded { document, consolidated: None });
+    }
+    let mut fields = json::fold(&text, CONSOLIDATED, 3)?;
+    let consolidated = match fields.shift_remove(CONSOLIDATED) {
+        Some(Value::Object(contents)) => Some(Consolidated { contents, text, stamp }),
+        _ => None,
+    };
+    Ok(Loaded { document: Document { stamp, ..Document::v3(fields)? }, consolidated })
 }
 
-fn text_of(object: &store::Object) -> Result<Fetched<'_>> {
-    match object.len() {
-        len @ ..=MAX_NBYTES => object.read(0..len),
-        len => {
-            Err(Error::invalid(format!("the metadata has {len} bytes; the limit is {MAX_NBYTES}")))
-        }
+pub fn parse(object: &store::Object) -> Result<Object> {
+    json::parse_object(&text_of(object)?).at(object.location())
+}
+
+fn text_of(object: &store::Object) -> Result<Bytes> {
+    let len = object.len();
+    if len > MAX_NBYTES {
+        let message = format!("the metadata has {len} bytes; the limit is {MAX_NBYTES}");
+        return Err(Error::invalid(message).at(object.location()));
     }
+    let mut text = try_vec(len as usize).at(object.location())?;
+    text.resize(len as usize, 0);
+    object.read_into(0, &mut text).map(|()| text.into())
 }
 
 /// Each of `names` in each of `nodes`, asked for at once.
@@ -111,7 +138,7 @@ struct Fetch<'a> {
     nodes: &'a [Location],
     names: &'a [&'a str],
     /// Unset for a document that does not exist. An error counts only if the document is needed.
-    texts: Vec<OnceLock<Result<Vec<u8>>>>,
+    texts: Vec<OnceLock<Result<Bytes>>>,
 }
 
 impl<'a> Fetch<'a> {
@@ -131,9 +158,7 @@ impl<'a> Fetch<'a> {
         let loaded = interpret(&self.nodes[node], |name| {
             let at = self.names.iter().position(|&fetched| fetched == name);
             match at.and_then(|at| texts[at].get()) {
-                Some(Ok(text)) => {
-                    Ok(Some((json::parse_object(text).at(self.nodes[node].join(name))?, None)))
-                }
+                Some(Ok(text)) => Ok(Some((text.clone(), None))),
                 Some(Err(error)) if forbidden.is_none() || !is_forbidden(&error) => {
                     Err(error.clone())
                 }
@@ -144,7 +169,7 @@ impl<'a> Fetch<'a> {
     }
 }
 
-struct Text(Vec<u8>);
+struct Text(Bytes);
 
 impl Index for Text {
     fn nbytes(&self) -> usize {
@@ -165,7 +190,7 @@ impl Reading for Fetch<'_> {
     }
 
     fn index(&self, _: usize, opened: &store::Object) -> Result<Text> {
-        Ok(Text(text_of(opened)?.to_vec()))
+        text_of(opened).map(Text)
     }
 
     fn plan(&self, i: usize, found: Option<&Indexed<Text>>) -> Result<Vec<Piece<()>>> {

@@ -1,14 +1,15 @@
 //! The JSON documents that make a folder an array or a group.
 
 mod edit;
+mod fields;
 mod load;
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use serde_json::Value;
 
 pub(super) use self::edit::{Edit, publish, update};
-pub(super) use self::load::{Loaded, USUAL, load, load_each, parse, read};
+use self::fields::Fields;
+pub(super) use self::load::{Consolidated, Loaded, USUAL, load, load_each, parse, read};
 use super::Format;
 use super::json::{self, Object, unexpected};
 use super::metadata::check_understood;
@@ -27,13 +28,13 @@ const MAX_NBYTES: u64 = 256 << 20;
 /// Reading and parsing a document takes about as long as decoding this much.
 pub(super) const WORK: usize = 16 << 10;
 
-/// What is stored about a node. Fields that swath does not know are kept, and clones share them.
+/// What is stored about a node. Fields that swath does not know are kept.
 #[derive(Debug, Clone)]
 pub(crate) struct Document {
     pub format: Format,
     pub is_array: bool,
     /// `zarr.json` without its attributes, or `.zarray` or `.zgroup`.
-    pub fields: Arc<Object>,
+    pub fields: Fields,
     pub attributes: Object,
     /// Of a local file, taken before it was read.
     pub stamp: Option<Stamp>,
@@ -61,12 +62,21 @@ impl Document {
                 ("node_type".into(), "group".into()),
             ]),
         };
-        Self { format, is_array: false, fields: fields.into(), attributes, stamp: None }
+        Self { format, is_array: false, fields: Fields::new(fields), attributes, stamp: None }
+    }
+
+    /// The node whose document called `name` has `text`, without any attributes of its own file.
+    pub fn parse(name: &str, text: &Bytes) -> Result<Self> {
+        let fields = json::parse_object(text)?;
+        let mut document =
+            if name == ZARR_JSON { Self::v3(fields) } else { Self::v2(fields, name == ZARRAY) }?;
+        document.fields.came_from(text);
+        Ok(document)
     }
 
     pub fn v2(fields: Object, is_array: bool) -> Result<Self> {
         check_version(&fields, 2)?;
-        let (fields, attributes) = (fields.into(), Object::new());
+        let (fields, attributes) = (Fields::new(fields), Object::new());
         Ok(Self { format: Format::V2, is_array, fields, attributes, stamp: None })
     }
 
@@ -86,7 +96,13 @@ impl Document {
             None | Some(Value::Null) => Object::new(),
             Some(other) => return Err(unexpected("attributes", "an object", Some(&other))),
         };
-        Ok(Self { format: Format::V3, is_array, fields: fields.into(), attributes, stamp: None })
+        Ok(Self {
+            format: Format::V3,
+            is_array,
+            fields: Fields::new(fields),
+            attributes,
+            stamp: None,
+        })
     }
 
     /// The name of the document that says what the node is.
@@ -120,7 +136,9 @@ impl Document {
     }
 
     pub fn set_shape(&mut self, shape: &[u64]) {
-        Arc::make_mut(&mut self.fields)["shape"] = shape.into();
+        let mut fields = Object::clone(&self.fields);
+        fields["shape"] = shape.into();
+        self.fields = Fields::new(fields);
     }
 
     /// This node with its main document replaced by `contents`.

@@ -111,6 +111,7 @@ impl Metadata {
         {
             metadata.keys.separator = '/';
         }
+        metadata.document.fields.shed();
         Ok(metadata)
     }
 
