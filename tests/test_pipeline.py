@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import multiprocessing
 import pickle
 import shutil
 import tempfile
@@ -213,6 +214,32 @@ def test_a_local_store_is_followed_when_it_moves(tmp_path):
     assert_array_equal(array[...], DATA)
 
 
+@pytest.mark.usefixtures("engine_only")
+def test_a_relative_store_follows_the_working_directory(tmp_path, monkeypatch):
+    create(tmp_path / "x/a")
+    create(tmp_path / "y/a", -DATA)
+    monkeypatch.chdir(tmp_path / "x")
+    array = zarr.open_array("a")
+    assert_array_equal(array[...], DATA)
+    monkeypatch.chdir(tmp_path / "y")
+    assert_array_equal(array[...], -DATA)
+
+
+@pytest.mark.usefixtures("engine_only")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_requests_on_threads_raise_and_work_after_a_fork(tmp_path):
+    data = np.arange(3 << 20, dtype="int32")
+    array = create(tmp_path, data, chunks=(1 << 20,))
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_array_equal(array[...], data))
+    child.start()
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 0
+    (tmp_path / "c/1").write_bytes(b"damaged")
+    with pytest.raises(swath.CorruptError, match="c/1"):
+        array[...]
+
+
 class Renaming(LocalStore):
     async def get(self, key, *args, **kwargs):
         return await super().get(key.replace("c/", "d/"), *args, **kwargs)
@@ -283,7 +310,7 @@ def test_a_bucket_whose_credentials_come_from_python_is_left_to_zarr_python(s3, 
 def test_chunks_never_seem_missing_because_the_engine_looks_elsewhere(web, monkeypatch):
     create(web.folder / "a")
     elsewhere = swath._zarr_stores.Address(web / "elsewhere", {})
-    monkeypatch.setattr(swath.zarr, "address_of", lambda *_: elsewhere)
+    monkeypatch.setattr(swath._zarr_chunks, "address_of", lambda *_: elsewhere)
     assert_array_equal(zarr.open_array(web.folder / "a")[...], DATA)
 
 

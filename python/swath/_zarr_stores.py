@@ -42,6 +42,15 @@ def address_of(store: Any, path: str = "") -> Address | None:
     return None
 
 
+def anchor_of(store: Any) -> object:
+    """A value that changes if the addresses in `store` do. A root can be moved, and may be relative."""
+    root = str(getattr(store, "root", None) or getattr(store, "path", "/"))
+    try:
+        return root if root.startswith("/") else (root, os.getcwd())
+    except FileNotFoundError:
+        return root
+
+
 def _in_obstore(store: Any, path: str) -> Address | None:
     name = _name(store)
     if name == "obstore.LocalStore":

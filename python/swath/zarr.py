@@ -8,32 +8,22 @@ public names until the pipeline is selected.
 
 from __future__ import annotations
 
-import asyncio
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
-import zarr
 import zarr.abc.codec
 
-from swath import _dtypes, _swath
-from swath._zarr_stores import Address, address_of
+from swath._zarr_chunks import Chunks
+from swath._zarr_stores import anchor_of
+from swath._zarr_threads import may_block, on_thread
 
 __all__ = ["CodecPipeline"]
 
-T = TypeVar("T")
-
 # A hop to a thread and back costs about as much as decoding this many bytes.
 _HOP_NBYTES = 128 << 10
-# Up to this many, work holds up an event loop that has nothing else to do for a few milliseconds.
-_BRIEF_NBYTES = 8 << 20
 _PRESENT, _MISSING = {"status": "present"}, {"status": "missing"}
-
-# The remote folders in which the engine has found an array, by hash: an address holds credentials.
-_reached: set[int] = set()
-_on_threads: set[_swath.BatchRequest] = set()
 
 
 @dataclass(frozen=True)
@@ -47,9 +37,8 @@ class CodecPipeline(zarr.abc.codec.CodecPipeline):
     _theirs: Any
     _metadata: Any = field(compare=False, repr=False)
     _store: Any = field(compare=False, repr=False)
-    _opened: dict[str, tuple[Address, _swath.StoredChunks | None]] = field(
-        default_factory=dict, compare=False, repr=False
-    )
+    # By the store's anchor. It has one entry at most.
+    _opened: dict[object, Chunks | None] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def from_array_metadata_and_store(cls, array_metadata: Any, store: Any) -> Self:
@@ -72,18 +61,17 @@ class CodecPipeline(zarr.abc.codec.CodecPipeline):
         if chunks is None or (request := chunks.request(batch, drop_axes)) is None:
             return await self._theirs.read(batch, out, drop_axes)
 
-        dtype = _dtypes.from_spelling(chunks.dtype)
+        dtype = chunks.dtype
         target = result if result.dtype == dtype else None
-        if not chunks.is_remote and (request.work <= _HOP_NBYTES or _may_block(request)):
+        if not chunks.native.is_remote and (request.work <= _HOP_NBYTES or may_block(request)):
             values, missing = request.read(dtype, target)
         else:
-            values, missing = await _on_thread(request, lambda: request.read(dtype, target))
+            values, missing = await on_thread(request, lambda: request.read(dtype, target))
         if target is None:
             result[...] = values
         if not missing:
             return (_PRESENT,) * len(batch)
-        prefix = self._prefix(batch)
-        absent = {prefix + key for key in missing}
+        absent = {chunks.prefix + key for key in missing}
         return tuple(_MISSING if entry[0].path in absent else _PRESENT for entry in batch)
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
@@ -93,20 +81,20 @@ class CodecPipeline(zarr.abc.codec.CodecPipeline):
             return
         # A read-only store is left to refuse in its own words.
         is_ours = isinstance(values, np.ndarray) and not self._store.read_only
-        chunks = await self._chunks(batch, to_write=True) if is_ours else None
-        if chunks is None or (request := chunks.request(batch, drop_axes)) is None:
+        chunks = await self._chunks(batch) if is_ours else None
+        if chunks is None or not chunks.can_write or (request := chunks.request(batch, drop_axes)) is None:
             await self._theirs.write(batch, value, drop_axes)
             return
 
-        dtype, keeps_empty = _dtypes.from_spelling(chunks.dtype), batch[0][1].config.write_empty_chunks
+        dtype, keeps_empty = chunks.dtype, batch[0][1].config.write_empty_chunks
 
         def write() -> None:
             request.write(np.asarray(values, dtype), keeps_empty)
 
-        if not chunks.is_remote and _may_block(request):
+        if not chunks.native.is_remote and may_block(request):
             write()
         else:
-            await _on_thread(request, write)
+            await on_thread(request, write)
 
     def evolve_from_array_spec(self, array_spec: Any) -> Self:
         """The pipeline with its codecs' settings completed."""
@@ -144,78 +132,14 @@ class CodecPipeline(zarr.abc.codec.CodecPipeline):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._theirs, self._metadata, self._store)
 
-    async def _chunks(self, batch: list[Any], to_write: bool = False) -> _swath.StoredChunks | None:
+    async def _chunks(self, batch: list[Any]) -> Chunks | None:
         """The engine's view of the array that `batch` is in, unless it is not the engine's to handle."""
         if not batch or getattr(batch[0][0], "store", None) is not self._store:
             return None
-        # Asked each time, because a local store can be moved and the working directory changed.
-        prefix = self._prefix(batch)
-        address = address_of(self._store, prefix)
-        # HTTP has no conditional PUT, without which the engine updates nothing.
-        if address is None or (to_write and address.url.startswith("http")):
-            return None
-        known, chunks = self._opened.get(prefix, (None, None))
-        if known != address:
-            chunks = await _open(address, prefix, self._metadata)
-            self._opened[prefix] = address, chunks
-        return chunks if chunks is not None and _is_within_limit(chunks) else None
-
-    def _prefix(self, batch: list[Any]) -> str:
-        """The array's path in its store, with a slash at the end, or nothing at the root."""
-        levels = self._metadata.encode_chunk_key((0,) * self._metadata.ndim).count("/") + 1
-        path, *key = batch[0][0].path.rsplit("/", levels)
-        return f"{path}/" if len(key) == levels else ""
-
-
-async def _open(address: Address, prefix: str, metadata: Any) -> _swath.StoredChunks | None:
-    is_v2 = metadata.zarr_format == 2
-    if not _are_stock([metadata.compressor, *(metadata.filters or ())] if is_v2 else metadata.codecs):
-        return None
-    try:
-        place = _swath.Place(*address, zarr_format=metadata.zarr_format)
-        chunks = _swath.StoredChunks(place, prefix, json.dumps(metadata.to_dict() | {"attributes": {}}))
-        _dtypes.from_spelling(chunks.dtype)
-        # The store may take a server or an identity from somewhere that the engine does not look.
-        # Every chunk would then seem to be missing, so the engine must first find the array itself.
-        if chunks.is_remote and (key := hash(repr(address))) not in _reached:
-            await asyncio.to_thread(place.open)
-            _reached.add(key)
-    except (ImportError, OSError, TypeError, ValueError):
-        return None
-    return chunks
-
-
-def _are_stock(codecs: Iterable[Any]) -> bool:
-    """Whether no other package's codec has taken the name of one that the engine has."""
-    return all(
-        type(codec).__module__.partition(".")[0] in ("zarr", "numcodecs")
-        and _are_stock([*getattr(codec, "codecs", ()), *getattr(codec, "index_codecs", ())])
-        for codec in codecs
-        if codec is not None
-    )
-
-
-def _is_within_limit(chunks: _swath.StoredChunks) -> bool:
-    """Whether no chunk can decode to more than zarr-python's settings allow."""
-    limit = zarr.config.get("codec_pipeline.max_decompressed_nbytes", None)
-    return limit is None or (
-        type(limit) is int
-        and chunks.chunk_nbytes <= limit
-        and not _dtypes.from_spelling(chunks.dtype).hasobject
-    )
-
-
-def _may_block(request: _swath.BatchRequest) -> bool:
-    """Whether to run on the event loop, which all of zarr-python's callers share."""
-    return request.work <= _BRIEF_NBYTES and not _on_threads and len(asyncio.all_tasks()) == 1
-
-
-async def _on_thread(request: _swath.BatchRequest, work: Callable[[], T]) -> T:
-    _on_threads.add(request)
-    try:
-        return await asyncio.to_thread(work)
-    except asyncio.CancelledError:
-        request.cancel()
-        raise
-    finally:
-        _on_threads.remove(request)
+        anchor = anchor_of(self._store)
+        try:
+            return self._opened[anchor]
+        except KeyError:
+            self._opened.clear()
+        chunks = self._opened[anchor] = await Chunks.open(self._store, self._metadata, batch[0][0].path)
+        return chunks

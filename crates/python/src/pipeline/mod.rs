@@ -1,5 +1,6 @@
 //! The native side of `swath.zarr.CodecPipeline`: each of zarr-python's batches is one engine call.
 
+mod axis;
 mod batch;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -55,17 +56,11 @@ impl StoredChunks {
     }
 
     /// `None` if the entries are not the parts of one selection of this array.
-    fn request(
-        &self,
-        entries: &Bound<'_, PyAny>,
-        drop_axes: Vec<usize>,
-    ) -> PyResult<Option<BatchRequest>> {
+    fn request(&self, entries: &Bound<'_, PyAny>, drop_axes: Vec<usize>) -> Option<BatchRequest> {
         let kept = || self.array.lock().unwrap_or_else(PoisonError::into_inner);
         let mut array = kept().clone();
         let metadata = array.metadata();
-        let Some(batch) = Batch::join(&metadata, &self.prefix, entries, &drop_axes)? else {
-            return Ok(None);
-        };
+        let batch = Batch::join(&metadata, &self.prefix, entries, &drop_axes)?;
         if batch.reach.iter().zip(metadata.shape()).any(|(reach, len)| reach > len) {
             let grown = metadata.with_lengths(|axis, len| len.max(batch.reach[axis]));
             array =
@@ -73,7 +68,7 @@ impl StoredChunks {
             *kept() = array.clone();
         }
         let work = batch.chunks.saturating_mul(self.chunk_nbytes);
-        Ok(Some(BatchRequest { array, batch, work, cancel: Cancel::default() }))
+        Some(BatchRequest { array, batch, work, cancel: Cancel::default() })
     }
 }
 
