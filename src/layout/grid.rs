@@ -100,6 +100,16 @@ impl Grid {
         Self { numbering: (0..axes.len()).collect(), axes, inner: None }
     }
 
+    /// The longest that an object is along each axis.
+    pub fn longest_object(&self) -> PerAxis<u64> {
+        self.axes.iter().map(Axis::longest).collect()
+    }
+
+    /// The longest that a chunk is along each axis.
+    pub fn longest_chunk(&self) -> PerAxis<u64> {
+        (0..self.axes.len()).map(|axis| self.chunk_len(axis)).collect()
+    }
+
     /// The longest that a chunk is along `axis`.
     pub(super) fn chunk_len(&self, axis: usize) -> u64 {
         self.inner.as_ref().map_or_else(|| self.axes[axis].longest(), |inner| inner[axis])

@@ -123,6 +123,16 @@ impl Layout {
     }
 }
 
+/// The strides of an array of `shape` whose axes lie in `order`, slowest first.
+pub(crate) fn ordered_strides(shape: &[u64], order: &[usize], item_size: usize) -> PerAxis<isize> {
+    let (mut strides, mut stride) = (PerAxis::from_elem(0, shape.len()), item_size as isize);
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        stride *= shape[axis] as isize;
+    }
+    strides
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! Choosing chunk and shard shapes.
 
 use crate::Error;
-use crate::layout::show;
+use crate::layout::{show, volume};
 
 /// A chunk this large compresses well, stays in a core's cache, and decodes in under a millisecond.
 const CHUNK_NBYTES: u64 = 512 << 10;
@@ -15,10 +15,7 @@ pub(crate) const VARYING_ITEM_NBYTES: usize = 32;
 /// Chunks about as long on each axis as on the others, so that no direction of reading is slow.
 pub(crate) fn chunk_shape(shape: &[u64], item_size: usize) -> Vec<u64> {
     // An empty axis is there to be appended to. A long chunk would mostly be padding to rewrite.
-    let per_row = shape
-        .iter()
-        .filter(|&&len| len > 0)
-        .fold(item_size as u64, |size, &len| size.saturating_mul(len));
+    let per_row = volume(shape.iter().copied().filter(|&len| len > 0).chain([item_size as u64]));
     let room: Vec<u64> = shape
         .iter()
         .map(|&len| if len == 0 { (CHUNK_NBYTES / 8 / per_row).max(1) } else { len })
@@ -46,13 +43,13 @@ pub(crate) fn shard_shape(shape: &[u64], chunk: &[u64], item_size: usize) -> Opt
     if shape.len() != chunk.len() || chunk.contains(&0) {
         return None;
     }
-    let nbytes = shape.iter().fold(item_size as u64, |size, &len| size.saturating_mul(len));
+    let nbytes = volume(shape.iter().copied().chain([item_size as u64]));
     let elements = (nbytes / SHARDS).clamp(SHARD_NBYTES.0, SHARD_NBYTES.1) / item_size as u64;
     let room = |(&len, &chunk): (&u64, &u64)| {
         if len == 0 { u64::MAX } else { len.div_ceil(chunk).saturating_mul(chunk) }
     };
     // A read fetches the index first, so that is kept to 256 KiB.
-    let most = volume(chunk).saturating_mul(1 << 14);
+    let most = volume(chunk.iter().copied()).saturating_mul(1 << 14);
     let shard = grow(
         chunk.to_vec(),
         &shape.iter().zip(chunk).map(room).collect::<Vec<_>>(),
@@ -69,16 +66,12 @@ fn grow(mut shape: Vec<u64>, room: &[u64], limit: u64) -> Vec<u64> {
         .min_by_key(|&axis| shape[axis])
     {
         let longer = shape[axis].saturating_mul(2).min(room[axis]);
-        if (volume(&shape) / shape[axis]).saturating_mul(longer) > limit {
+        if (volume(shape.iter().copied()) / shape[axis]).saturating_mul(longer) > limit {
             break;
         }
         shape[axis] = longer;
     }
     shape
-}
-
-fn volume(shape: &[u64]) -> u64 {
-    shape.iter().fold(1, |volume, &len| volume.saturating_mul(len))
 }
 
 /// The error for an inner chunk shape that does not fit its shard, with the nearest that does.

@@ -4,7 +4,6 @@
 //! they shrink one, and so does an append that is killed. So growing clears what it exposes before
 //! it publishes the shape. Shrinking publishes first and clears afterwards, only to free the space.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::chunks::{Chunks, Input, WriteMode};
@@ -13,14 +12,12 @@ use super::contents::CLAIM;
 use super::document::{self, Edit};
 use super::{Array, Metadata, Values};
 use crate::base::cancel::Backoff;
-use crate::layout::{Axis, Layout, Mapping, PerAxis, Selection, checked_product, show};
+use crate::layout::{Axis, Layout, Mapping, PerAxis, Ranges, Selection, checked_product, show};
 use crate::store::{Batch, Claim};
 use crate::{Error, ErrorKind, Result};
 
 /// The most objects to look for one by one, locally and remotely; for more, the array is listed.
 const MAX_PROBES: (usize, usize) = (4096, 64);
-
-type Ranges = PerAxis<Range<u64>>;
 
 impl Array {
     /// Changes the length of any axes. New elements hold the fill value, even where values were

@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Array;
-use super::convert::tiles::corners;
 use super::hierarchy::{Hierarchy, each_object};
 use crate::engine::{Cost, pool};
-use crate::layout::PerAxis;
+use crate::layout::{PerAxis, positions};
 use crate::store::Locate;
 use crate::{Error, Result};
 
@@ -107,7 +106,7 @@ impl Listing {
         let all = grid.axes.iter().zip(metadata.shape()).map(|(axis, &len)| 0..axis.objects(len));
         let mut objects: Box<dyn Iterator<Item = _>> = match self.objects {
             Some(listed) => Box::new(listed.into_iter()),
-            None => Box::new(corners(all.collect())),
+            None => Box::new(positions(all.collect())),
         };
         while let batch = Vec::from_iter(objects.by_ref().take(BATCH_LEN))
             && !batch.is_empty()

@@ -7,7 +7,7 @@ use swath_codec::numeric::Filter;
 use swath_codec::{Codec, Scratch};
 
 use super::{Categories, Encoding, nested};
-use crate::layout::{Block, PerAxis, gather};
+use crate::layout::{Block, PerAxis, gather, ordered_strides};
 use crate::zarr::DataType;
 use crate::zarr::metadata::MAX_CHUNK_NBYTES;
 use crate::{Error, Result};
@@ -249,16 +249,6 @@ impl Stage {
     }
 }
 
-/// The strides of an array of `shape` whose axes lie in `order`, slowest first.
-pub(crate) fn strides(shape: &[u64], order: &[usize], item_size: usize) -> PerAxis<isize> {
-    let (mut strides, mut stride) = (PerAxis::from_elem(0, shape.len()), item_size as isize);
-    for &axis in order.iter().rev() {
-        strides[axis] = stride;
-        stride *= shape[axis] as isize;
-    }
-    strides
-}
-
 fn swap(from: &[u8], to: &mut [u8], data_type: &DataType) -> Result<()> {
     check_items(from, to, data_type.size().unwrap_or(1))?;
     to.copy_from_slice(from);
@@ -276,8 +266,8 @@ fn transpose(
     let count = shape.iter().product::<u64>() as usize;
     check_items(from, to, count)?;
     let item_size = from.len() / count;
-    let plain = strides(shape, &(0..shape.len()).collect::<PerAxis<_>>(), item_size);
-    let moved = strides(shape, order, item_size);
+    let plain = ordered_strides(shape, &(0..shape.len()).collect::<PerAxis<_>>(), item_size);
+    let moved = ordered_strides(shape, order, item_size);
     let (to_strides, from_strides) = if undoing { (plain, moved) } else { (moved, plain) };
     gather(&Block::between(shape, &to_strides, &from_strides, item_size), from, to);
     Ok(())

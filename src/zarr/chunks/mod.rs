@@ -13,7 +13,7 @@ mod write;
 
 pub(crate) use self::cache::ChunkCache;
 pub(crate) use self::categories::Categories;
-pub(crate) use self::chain::{Chain, Stage, strides};
+pub(crate) use self::chain::{Chain, Stage};
 pub(crate) use self::read::{Found, Output};
 pub(crate) use self::shard::{IndexFormat, ShardWriter};
 pub use self::strings::Strings;
@@ -22,7 +22,7 @@ use super::metadata::KeyEncoding;
 use super::{DataType, defaults};
 use crate::Error;
 use crate::engine::IndexCache;
-use crate::layout::{Grid, PerAxis, show};
+use crate::layout::{Grid, PerAxis, ordered_strides, show};
 use crate::store::Location;
 
 /// How an array's elements become stored objects.
@@ -74,7 +74,7 @@ impl Encoding {
     fn layout(&self, object: &[u64], item_size: usize) -> ChunkLayout {
         let shape = self.grid.chunk_shape(object);
         ChunkLayout {
-            strides: chain::strides(&shape, &self.chain.order, item_size),
+            strides: ordered_strides(&shape, &self.chain.order, item_size),
             count: shape.iter().product::<u64>() as usize,
             shape,
         }

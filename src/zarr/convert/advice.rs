@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::describe::{check_applies, describe, resolve};
 use super::source::{Input, Reader, Slabs};
-use super::tiles::{Region, Tiles, lengths, volume};
 use super::{Lengths, Options, Sharding, Source};
 use crate::base::digest;
 use crate::engine::pool;
-use crate::layout::{Mapping, PerAxis, Selection};
+use crate::layout::{Mapping, PerAxis, Ranges, Selection, Tiles, lengths, volume};
 use crate::store::{Location, Memory};
 use crate::zarr::chunks::{self, Chunks};
 use crate::zarr::{ArrayOptions, defaults};
@@ -146,7 +145,7 @@ fn best_chunks(array: &ArrayOptions, reads: &[Vec<u64>]) -> Vec<u64> {
 }
 
 /// Boxes like `chunk`, at fixed places among those that are stored.
-fn pick_samples(input: &Input, array: &ArrayOptions, chunk: &[u64]) -> Result<Vec<Region>> {
+fn pick_samples(input: &Input, array: &ArrayOptions, chunk: &[u64]) -> Result<Vec<Ranges>> {
     let (grain, shape) = (input.grain(), &array.shape);
     let mut sample: PerAxis<u64> = chunk.iter().zip(shape).map(|(&a, &b)| a.min(b)).collect();
     let nbytes = |it: &mut dyn Iterator<Item = u64>| volume(it.chain([item_nbytes(array)]));
@@ -162,7 +161,7 @@ fn pick_samples(input: &Input, array: &ArrayOptions, chunk: &[u64]) -> Result<Ve
     }
 
     // The objects whose digests are least are a fair choice, whatever the order of the listing.
-    let mut areas: Vec<Region> = Vec::new();
+    let mut areas: Vec<Ranges> = Vec::new();
     let (_, is_listed) = input.survey(&mut |region| {
         areas.push(region.iter().zip(shape).map(|(it, &len)| it.start..it.end.min(len)).collect());
         areas.sort_by_key(|area| digest(area));
@@ -178,7 +177,7 @@ fn pick_samples(input: &Input, array: &ArrayOptions, chunk: &[u64]) -> Result<Ve
             let start = (at - at % sample[axis]).min(shape[axis] - sample[axis]);
             start..start + sample[axis]
         };
-        let region: Region = (0..shape.len()).map(place).collect();
+        let region: Ranges = (0..shape.len()).map(place).collect();
         let is_stored = || match input.reader() {
             Reader::Zarr(chunks) => chunks.stores_any(&region),
             _ => Ok(true),
@@ -190,7 +189,7 @@ fn pick_samples(input: &Input, array: &ArrayOptions, chunk: &[u64]) -> Result<Ve
     Ok(samples)
 }
 
-fn try_codecs(input: &Input, array: &ArrayOptions, samples: &[Region]) -> Result<Vec<Trial>> {
+fn try_codecs(input: &Input, array: &ArrayOptions, samples: &[Ranges]) -> Result<Vec<Trial>> {
     let Some(shape) = samples.first().map(|sample| lengths(sample)) else { return Ok(Vec::new()) };
     let chunks = Some(Lengths::ByPosition(shape.iter().copied().map(Some).collect()));
     let target = |codec: &str| {

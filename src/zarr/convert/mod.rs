@@ -27,7 +27,7 @@ mod route;
 mod run;
 mod site;
 mod source;
-pub(super) mod tiles;
+mod tasks;
 pub(crate) mod xarray;
 
 use std::fmt;

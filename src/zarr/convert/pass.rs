@@ -6,10 +6,9 @@ use swath_codec::Scratch;
 
 use super::route::Route;
 use super::source::{Reader, Slabs};
-use super::tiles::{self, Region, Tiles};
 use crate::base::cancel;
 use crate::engine::{self, Cost, IndexCache, Outcome, pool};
-use crate::layout::{Mapping, PerAxis, Selection};
+use crate::layout::{Mapping, PerAxis, Ranges, Selection, Tiles, lengths, nbytes_within, volume};
 use crate::store::{Batch, Staged};
 use crate::zarr::chunks::{Chunks, Emit, ShardWriter, WriteMode};
 use crate::zarr::npy::Draft;
@@ -119,15 +118,14 @@ impl Pass<'_> {
     }
 
     /// Copies a block that is one piece.
-    fn copy_block(&self, task: u64, block: &Region, slabs: &Slabs) -> Result<()> {
+    fn copy_block(&self, task: u64, block: &Ranges, slabs: &Slabs) -> Result<()> {
         let indexes = IndexCache::default();
         let reader = self.reader_with(&indexes);
         match (self.writer, reader) {
             _ if self.is_missing(reader, block)? => {}
             (Writer::Zarr(target), Reader::Zarr(source)) if self.moves => {
                 let fetched = source.fetch_encoded(block)?;
-                let shape: PerAxis<u64> =
-                    target.encoding.grid.axes.iter().map(|it| it.longest()).collect();
+                let shape = target.encoding.grid.longest_object();
                 let objects = Vec::from_iter(Tiles::over(self.shape, &shape).places(block));
                 let build = |i: usize, staged: &mut Staged| {
                     let mut shard = ShardWriter::new(target.encoding, &objects[i], staged);
@@ -155,7 +153,7 @@ impl Pass<'_> {
                 draft.mark(task, self.batch.syncs())
             })?,
         }
-        (self.advance)(tiles::volume(tiles::lengths(block)))
+        (self.advance)(volume(lengths(block)))
     }
 
     /// Writes one object, a piece at a time.
@@ -163,7 +161,7 @@ impl Pass<'_> {
         &self,
         target: Chunks<'_>,
         object: &[u64],
-        block: Region,
+        block: Ranges,
         staged: &mut Staged,
         slabs: &Slabs,
     ) -> Result<Outcome> {
@@ -182,7 +180,7 @@ impl Pass<'_> {
                     target.encode(Mapping { selection, layout }, input, emit)
                 })?,
             }
-            (self.advance)(tiles::volume(tiles::lengths(&piece)))
+            (self.advance)(volume(lengths(&piece)))
         };
 
         let mut shard = ShardWriter::new(target.encoding, object, staged);
@@ -220,7 +218,7 @@ impl Pass<'_> {
     }
 
     /// Whether `region` needs no work. Remotely, asking would take as long as reading.
-    fn is_missing(&self, reader: Reader<'_>, region: &Region) -> Result<bool> {
+    fn is_missing(&self, reader: Reader<'_>, region: &Ranges) -> Result<bool> {
         match reader {
             Reader::Zarr(source) if self.skips_missing && !reader.is_remote() => {
                 Ok(!source.stores_any(region)?)
@@ -230,13 +228,12 @@ impl Pass<'_> {
     }
 
     fn nbytes(&self, lengths: &[u64]) -> u64 {
-        let inside = lengths.iter().zip(self.shape).map(|(&a, &b)| a.min(b));
-        tiles::volume(inside.chain([self.memory.item_nbytes]))
+        nbytes_within(lengths, self.shape, self.memory.item_nbytes)
     }
 }
 
 /// The object in which `block` begins.
-fn object_at(target: Chunks<'_>, block: &Region) -> PerAxis<u64> {
+fn object_at(target: Chunks<'_>, block: &Ranges) -> PerAxis<u64> {
     target.encoding.grid.axes.iter().zip(block).map(|(axis, it)| axis.object_at(it.start)).collect()
 }
 

@@ -9,10 +9,9 @@ use super::describe::{Described, describe};
 use super::pass::Memory;
 use super::route::{Problem, Relay, Route};
 use super::source::Input;
-use super::tiles::{Tiles, volume};
 use crate::base::digest;
 use crate::base::error::Printable;
-use crate::layout::{PerAxis, checked_product, show};
+use crate::layout::{Tiles, checked_product, nbytes_within, show, volume};
 use crate::zarr::npy::Header;
 use crate::zarr::{ArrayOptions, DataType, FillValue, Metadata, Shards};
 use crate::{Error, Result};
@@ -58,8 +57,7 @@ impl ArrayPlan {
         } else {
             let described = describe(&input, context.options, context.is_in_dataset)?;
             let grid = &described.encoding.grid;
-            let object: PerAxis<u64> = grid.axes.iter().map(|axis| axis.longest()).collect();
-            let chunk = grid.inner.clone().unwrap_or_else(|| object.clone());
+            let (chunk, object) = (grid.longest_chunk(), grid.longest_object());
             (Output::Zarr(described.into()), chunk, object)
         };
         let moves = matches!(&output, Output::Zarr(described) if described.moves);
@@ -182,8 +180,7 @@ impl ArrayPlan {
     }
 
     fn nbytes_of(&self, lengths: &[u64]) -> u64 {
-        let inside = lengths.iter().zip(&self.shape).map(|(&a, &b)| a.min(b));
-        volume(inside.chain([self.memory.item_nbytes]))
+        nbytes_within(lengths, &self.shape, self.memory.item_nbytes)
     }
 }
 

@@ -7,8 +7,7 @@
 //!
 //! Nothing here depends on the machine, so a later run or a worker numbers the tasks alike.
 
-use super::tiles::volume;
-use crate::layout::PerAxis;
+use crate::layout::{PerAxis, nbytes_within, volume};
 
 /// A piece of one object that is this large hides the cost of planning it, and stays in the cache.
 const PIECE_NBYTES: u64 = 512 << 10;
@@ -104,7 +103,7 @@ impl Problem<'_> {
 
     /// The bytes of a box, as far as the array reaches.
     pub fn nbytes(&self, lengths: &[u64]) -> u64 {
-        volume(lengths.iter().zip(self.shape).map(|(&a, &b)| a.min(b)).chain([self.item_nbytes]))
+        nbytes_within(lengths, self.shape, self.item_nbytes)
     }
 
     /// About how often each source chunk is decoded, if the array is read in such pieces.

@@ -8,10 +8,11 @@ use super::pass::{Pass, Writer};
 use super::plan::{ArrayPlan, Output};
 use super::site::{Journal, Kind, Phase, Site};
 use super::source::Reader;
-use super::tiles::{Tasks, Tiles};
+use super::tasks::Tasks;
 use super::{Conversion, Progress, route::Route};
 use crate::base::{digest, lock};
 use crate::engine::{self, Cost, Outcome, pool};
+use crate::layout::Tiles;
 use crate::store::{Batch, Location};
 use crate::zarr::chunks::Chunks;
 use crate::zarr::document::{self, Document, ZATTRS};
@@ -347,7 +348,7 @@ fn forget_stored(
     metadata: &Metadata,
 ) -> Result<()> {
     let (grid, shape) = (&metadata.encoding.grid, metadata.shape());
-    let object = Vec::from_iter(grid.axes.iter().map(|axis| axis.longest()));
+    let object = grid.longest_object();
     let (blocks, mut found) = (Tiles::over(shape, block), HashMap::<u64, u64>::new());
     location.walk(&mut |key, len| {
         let at = metadata.keys.parse(key, shape.len()).filter(|_| len > 0);

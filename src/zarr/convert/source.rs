@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use swath_codec::{Scratch, prefer_huge};
 
-use super::tiles::{self, Region};
 use crate::base::{digest, lock};
-use crate::layout::{Layout, Mapping, PerAxis, Selection};
+use crate::layout::{Layout, Mapping, PerAxis, Ranges, Selection, lengths, volume};
 use crate::store::{Locate, Location};
 use crate::zarr::chunks::{self, Chunks, Output};
 use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
@@ -136,8 +135,7 @@ impl Input {
         match self {
             Self::Zarr(_, metadata) => {
                 let (grid, chain) = (&metadata.encoding.grid, &metadata.encoding.chain);
-                let longest = || grid.axes.iter().map(|axis| axis.longest()).collect();
-                let chunk = grid.inner.clone().unwrap_or_else(longest);
+                let chunk = grid.longest_chunk();
                 match chain.item_size.filter(|_| chain.is_raw()) {
                     Some(size) => npy::stretch(&chunk, &chain.order, size),
                     None => chunk,
@@ -170,7 +168,7 @@ impl Input {
 
     /// Shows `visit` the elements of each stored object, and returns a number that changes when
     /// the values do, or `None` if there is no telling. False if the objects cannot be listed.
-    pub fn survey(&self, visit: &mut dyn FnMut(&Region)) -> Result<(Option<u64>, bool)> {
+    pub fn survey(&self, visit: &mut dyn FnMut(&Ranges)) -> Result<(Option<u64>, bool)> {
         match self {
             Self::Zarr(array, metadata) => {
                 let mut sum = 0u64;
@@ -202,7 +200,7 @@ impl Reader<'_> {
     /// Gives `take` the elements of `region`, and their layout.
     pub fn read(
         &self,
-        region: &Region,
+        region: &Ranges,
         slabs: &Slabs,
         take: &mut (dyn FnMut(chunks::Input<'_>, Layout) -> Result<()> + Send),
     ) -> Result<()> {
@@ -230,7 +228,7 @@ impl Reader<'_> {
             let (strings, _) = chunks.read_strings(selection.shape(), |it| [mapping(it)])?;
             return take(chunks::Input::Strings(&Vec::from_iter(strings.iter())), layout);
         }
-        let nbytes = tiles::volume(tiles::lengths(region)) as usize * item_size.unwrap_or(1);
+        let nbytes = volume(lengths(region)) as usize * item_size.unwrap_or(1);
         slabs.lend(nbytes, |slab| {
             match self {
                 Self::Zarr(chunks) => {

@@ -10,10 +10,12 @@ use std::os::unix::fs::FileExt;
 use swath_codec::Scratch;
 
 pub use self::header::Header;
-use super::chunks::{Input, strides};
+use super::chunks::Input;
 use crate::base::error::At;
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored, pool};
-use crate::layout::{Axis, Block, Grid, Layout, Mapping, PerAxis, Plan, Selection, Target, gather};
+use crate::layout::{
+    Axis, Block, Grid, Layout, Mapping, PerAxis, Plan, Selection, Target, gather, ordered_strides,
+};
 use crate::store::{Batch, Location, Object, Prefetch};
 use crate::{Error, ErrorKind, Result};
 
@@ -69,8 +71,8 @@ impl Header {
 
     /// For each stretch that `plan` touches: the bytes of the file, and their copy to the buffer.
     fn spans(&self, plan: &Plan<'_>) -> Result<Vec<(Range<u64>, Block)>> {
-        let (stretch, strides) =
-            (self.stretch(), strides(&self.shape, &self.order(), self.item_size()));
+        let stretch = self.stretch();
+        let strides = ordered_strides(&self.shape, &self.order(), self.item_size());
         let of_stretch = |i: usize| {
             let corner = plan.object(i).iter().zip(&stretch).zip(&strides);
             let first: u64 = corner.map(|((&at, &len), &stride)| at * len * stride as u64).sum();
