@@ -14,7 +14,7 @@ use crate::layout::show;
 use crate::store::Location;
 use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
 use crate::zarr::npy::{self, Npy};
-use crate::zarr::{Format, Metadata, json};
+use crate::zarr::{Metadata, json};
 use crate::{Result, record};
 
 /// Attributes are cut to this many characters, except in JSON.
@@ -236,7 +236,7 @@ fn npy_file(location: &Location) -> Result<(Value, String, Table)> {
 
 impl Node {
     fn version(&self) -> u8 {
-        if self.member.document.format == Format::V2 { 2 } else { 3 }
+        self.member.document.format.number()
     }
 
     fn report(&self) -> Value {

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use super::chunks::KeyEncoding;
 use super::document::{self, NAMES, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
-use super::metadata::KeyEncoding;
 use super::{Format, json};
 use crate::store::{Claim, Entry, Location, staged_name};
 use crate::{Error, ErrorKind, Result};

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::chunks::KeyEncoding;
 use super::document::Document;
 use super::json::{Object, extension, object};
+use super::metadata::fill;
 use super::metadata::spelling::{automatic, spell};
-use super::metadata::{KeyEncoding, fill};
 use super::{DataType, Element, Format, Metadata, defaults};
 use crate::{Error, Result};
 

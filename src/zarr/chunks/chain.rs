@@ -6,10 +6,9 @@ use smallvec::SmallVec;
 use swath_codec::numeric::Filter;
 use swath_codec::{Codec, Scratch};
 
-use super::{Categories, Encoding, nested};
+use super::{Categories, Encoding, MAX_CHUNK_NBYTES, nested};
 use crate::layout::{Block, PerAxis, gather, ordered_strides};
 use crate::zarr::DataType;
-use crate::zarr::metadata::MAX_CHUNK_NBYTES;
 use crate::{Error, Result};
 
 /// A decoded chunk is *plain* bytes: its elements with the axes in `order`, or for elements of

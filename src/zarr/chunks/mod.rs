@@ -5,6 +5,7 @@ mod categories;
 mod chain;
 mod check;
 mod encoded;
+mod keys;
 mod nested;
 mod read;
 mod shard;
@@ -14,16 +15,19 @@ mod write;
 pub(crate) use self::cache::ChunkCache;
 pub(crate) use self::categories::Categories;
 pub(crate) use self::chain::{Chain, Stage};
+pub(crate) use self::keys::{KeyEncoding, are_nested};
 pub(crate) use self::read::{Found, Output};
 pub(crate) use self::shard::{IndexFormat, ShardWriter};
 pub use self::strings::Strings;
 pub(crate) use self::write::{Emit, Input, WriteMode};
-use super::metadata::KeyEncoding;
 use super::{DataType, defaults};
 use crate::Error;
 use crate::engine::IndexCache;
 use crate::layout::{Grid, PerAxis, ordered_strides, show};
 use crate::store::Location;
+
+/// The most bytes in one decoded chunk.
+pub(crate) const MAX_CHUNK_NBYTES: usize = 2 << 30;
 
 /// How an array's elements become stored objects.
 #[derive(Debug, Clone, PartialEq)]
@@ -92,7 +96,17 @@ impl Encoding {
     }
 }
 
-impl Chunks<'_> {
+impl<'a> Chunks<'a> {
+    /// The objects at `location`, with nothing kept between calls.
+    pub fn new(
+        location: &'a Location,
+        keys: KeyEncoding,
+        encoding: &'a Encoding,
+        shape: &'a [u64],
+    ) -> Self {
+        Self { location, keys, encoding, shape, indexes: None, decoded: None, before_opening: None }
+    }
+
     pub fn locate(&self, object: &[u64]) -> Location {
         self.location.join(&self.keys.key(object))
     }

@@ -5,10 +5,9 @@
 use swath_codec::Scratch;
 
 use super::chain::Need;
-use super::{Chunks, Encoding, Input, Output, WriteMode, strings};
+use super::{Chunks, Encoding, Input, KeyEncoding, Output, WriteMode, strings};
 use crate::layout::{Axis, Layout, Mapping, PerAxis, Selection};
 use crate::store::{Batch, Location, Memory, Prefetch};
-use crate::zarr::metadata::KeyEncoding;
 use crate::{Error, Result};
 
 pub fn encode(encoding: &Encoding, plain: &[u8], shape: &[u64], out: &mut Scratch) -> Result<()> {
@@ -82,14 +81,6 @@ fn with_shard<T>(
     encoding.grid.axes = shape.iter().map(|&len| Axis::Regular(len)).collect();
     let (location, keys) =
         (Location::from(Memory::default()), KeyEncoding { prefixed: true, separator: '.' });
-    let chunks = Chunks {
-        location: &location,
-        keys,
-        encoding: &encoding,
-        shape,
-        indexes: None,
-        decoded: None,
-        before_opening: None,
-    };
+    let chunks = Chunks::new(&location, keys, &encoding, shape);
     act(chunks, &chunks.locate(&vec![0; shape.len()])).map_err(Error::unplaced)
 }

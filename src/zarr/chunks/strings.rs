@@ -9,9 +9,9 @@ use std::sync::Mutex;
 
 use swath_codec::Scratch;
 
+use super::MAX_CHUNK_NBYTES;
 use crate::base::{lock, try_vec};
 use crate::layout::Block;
-use crate::zarr::metadata::MAX_CHUNK_NBYTES;
 use crate::{Error, Result};
 
 /// An arena, an offset in it and a length.

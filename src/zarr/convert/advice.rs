@@ -9,7 +9,7 @@ use crate::base::digest;
 use crate::engine::pool;
 use crate::layout::{Mapping, PerAxis, Ranges, Selection, Tiles, lengths, volume};
 use crate::store::{Location, Memory};
-use crate::zarr::chunks::{self, Chunks};
+use crate::zarr::chunks::{self, Chunks, KeyEncoding};
 use crate::zarr::{ArrayOptions, defaults};
 use crate::{Error, Result};
 
@@ -205,7 +205,7 @@ fn try_codecs(input: &Input, array: &ArrayOptions, samples: &[Ranges]) -> Result
     };
     let encodings = CODECS.map(target).into_iter().collect::<Result<Vec<_>>>()?;
     let (nowhere, selection) = (Location::from(Memory::default()), &Selection::all(&shape));
-    let keys = crate::zarr::metadata::KeyEncoding { prefixed: true, separator: '/' };
+    let keys = KeyEncoding { prefixed: true, separator: '/' };
 
     let mut totals = [(0, Duration::ZERO, Duration::ZERO); CODECS.len()];
     for sample in samples {
@@ -213,15 +213,7 @@ fn try_codecs(input: &Input, array: &ArrayOptions, samples: &[Ranges]) -> Result
             for (encoding, (nbytes, encoding_time, decoding_time)) in
                 encodings.iter().zip(&mut totals)
             {
-                let chunks = Chunks {
-                    location: &nowhere,
-                    keys,
-                    encoding,
-                    shape: &array.shape,
-                    indexes: None,
-                    decoded: None,
-                    before_opening: None,
-                };
+                let chunks = Chunks::new(&nowhere, keys, encoding, &array.shape);
                 let mut stored = Vec::new();
                 *encoding_time += best_time(|| {
                     chunks.encode(

@@ -12,7 +12,6 @@ use self::fields::Fields;
 pub(super) use self::load::{Consolidated, Loaded, USUAL, load, load_each, parse, read};
 use super::Format;
 use super::json::{self, Object, unexpected};
-use super::metadata::check_understood;
 use crate::store::Stamp;
 use crate::{Error, Result};
 
@@ -153,6 +152,19 @@ impl Document {
     }
 }
 
+/// Refuses a field of a v3 document that is neither `known` nor marked as safe to ignore.
+pub(super) fn check_understood(fields: &Object, known: &[&str]) -> Result<()> {
+    match fields
+        .iter()
+        .find(|(key, value)| !known.contains(&key.as_str()) && value["must_understand"] != false)
+    {
+        Some((key, _)) => Err(Error::invalid(format!(
+            "the metadata has a field {key:?} that swath does not understand"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn check_version(fields: &Object, version: i128) -> Result<()> {
     match fields.get("zarr_format") {
         Some(found) if json::as_integer(found) == Some(version) => Ok(()),
@@ -160,6 +172,7 @@ fn check_version(fields: &Object, version: i128) -> Result<()> {
     }
 }
 
+/// `contents` as text, unless swath could not read that back.
 pub(super) fn readable(contents: &Object) -> Result<String> {
     let text = json::to_string(contents);
     if text.len() as u64 > MAX_NBYTES {

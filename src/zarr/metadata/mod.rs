@@ -3,7 +3,6 @@
 mod codecs;
 mod data_type;
 pub(crate) mod fill;
-mod keys;
 mod objects;
 mod pipeline;
 pub(crate) mod spelling;
@@ -13,19 +12,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(crate) use self::keys::KeyEncoding;
-use super::DataType;
-use super::chunks::{Chunks, Encoding};
-use super::document::Document;
+use super::chunks::{Chunks, Encoding, KeyEncoding, MAX_CHUNK_NBYTES, are_nested};
+use super::document::{Document, check_understood};
 use super::json::{self, Object, unexpected};
+use super::{DataType, Format};
 use crate::layout::{Axis, Index, PerAxis, Selection, checked_product, show};
 use crate::store::Location;
 use crate::{Error, Result};
 
 /// The most dimensions of an array, which is NumPy's limit.
 pub(crate) const MAX_RANK: usize = 64;
-/// The most bytes in one decoded chunk.
-pub(crate) const MAX_CHUNK_NBYTES: usize = 2 << 30;
 /// The most inner chunks in one shard.
 pub(crate) const MAX_SHARD_CHUNKS: usize = 1 << 24;
 
@@ -42,16 +38,6 @@ const V3_KEYS: [&str; 11] = [
     "dimension_names",
     "storage_transformers",
 ];
-
-/// A version of the Zarr format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Format {
-    /// `.zarray`, `.zgroup` and `.zattrs`.
-    V2,
-    /// `zarr.json`.
-    #[default]
-    V3,
-}
 
 /// What an array's documents say, checked.
 #[derive(Debug, Clone)]
@@ -107,7 +93,7 @@ impl Metadata {
         if metadata.format() == Format::V2
             && metadata.shape.len() > 1
             && !metadata.fields().contains_key("dimension_separator")
-            && keys::are_nested(location)
+            && are_nested(location)
         {
             metadata.keys.separator = '/';
         }
@@ -209,24 +195,9 @@ impl Metadata {
 }
 
 impl<'a> Chunks<'a> {
-    /// The objects at `location` that `metadata` describes, with nothing kept between calls.
+    /// The objects at `location` that `metadata` describes.
     pub(crate) fn of(location: &'a Location, metadata: &'a Metadata) -> Self {
-        let Metadata { keys, encoding, shape, .. } = metadata;
-        let (indexes, decoded, before_opening) = (None, None, None);
-        Self { location, keys: *keys, encoding, shape, indexes, decoded, before_opening }
-    }
-}
-
-/// Refuses a field of a v3 document that is neither `known` nor marked as safe to ignore.
-pub(crate) fn check_understood(fields: &Object, known: &[&str]) -> Result<()> {
-    match fields
-        .iter()
-        .find(|(key, value)| !known.contains(&key.as_str()) && value["must_understand"] != false)
-    {
-        Some((key, _)) => Err(Error::invalid(format!(
-            "the metadata has a field {key:?} that swath does not understand"
-        ))),
-        None => Ok(()),
+        Self::new(location, metadata.keys, &metadata.encoding, &metadata.shape)
     }
 }
 

@@ -64,7 +64,7 @@ impl Metadata {
 
     /// `v3, chunks (64, 64), shards (512, 512), zstd:3`.
     pub(crate) fn storage(&self) -> String {
-        let version = if self.format() == Format::V2 { 2 } else { 3 };
+        let version = self.format().number();
         let chunks = self.chunk_shape().map_or("of varying shape".into(), |shape| show(&shape));
         let shards = self.shard_shape().map(|shape| format!(", shards {}", show(&shape)));
         let codecs = Some(self.codec_names().join("+")).filter(|names| !names.is_empty());

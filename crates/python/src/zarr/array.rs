@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyList, PyTuple};
 use swath::zarr::{Destination, Patches, Region, Values, json};
 use swath::{Index, Selection};
 
-use super::{Place, attribute_change, key, number_of, strings};
+use super::{Place, attribute_change, key, strings};
 use crate::call::{attached, detached};
 use crate::ndarray::{self, NdArray};
 
@@ -28,7 +28,7 @@ impl Array {
 
     #[getter]
     fn zarr_format(&self) -> u8 {
-        number_of(self.0.metadata().format())
+        self.0.metadata().format().number()
     }
 
     #[getter]

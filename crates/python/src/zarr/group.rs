@@ -5,7 +5,7 @@ use swath::zarr::json;
 
 use super::array::{Array, with_optional_values};
 use super::options::Description;
-use super::{Place, attribute_change, number_of, object, wrap};
+use super::{Place, attribute_change, object, wrap};
 use crate::call::detached;
 
 #[pyclass(frozen, module = "swath._swath")]
@@ -20,7 +20,7 @@ impl Group {
 
     #[getter]
     fn zarr_format(&self) -> u8 {
-        number_of(self.0.format())
+        self.0.format().number()
     }
 
     #[getter]

@@ -78,7 +78,7 @@ impl Place {
         keywords.set_item("writable", options.writable)?;
         keywords.set_item("cache", options.cache)?;
         keywords.set_item("sync", options.sync)?;
-        keywords.set_item("zarr_format", options.format.map(number_of))?;
+        keywords.set_item("zarr_format", options.format.map(Format::number))?;
         keywords.set_item("ignore_consolidated", options.ignore_consolidated)?;
         keywords.set_item("write_empty_chunks", options.write_empty_chunks)?;
         Ok(((path.into_os_string(), storage_options), keywords))
@@ -151,10 +151,6 @@ fn wrap(py: Python<'_>, node: Node) -> PyResult<Py<PyAny>> {
         Node::Array(array) => Array(array).into_py_any(py),
         Node::Group(group) => Group(group).into_py_any(py),
     }
-}
-
-fn number_of(format: Format) -> u8 {
-    if format == Format::V2 { 2 } else { 3 }
 }
 
 fn object(text: &str) -> PyResult<Object> {

@@ -72,7 +72,7 @@ impl KeyEncoding {
 }
 
 /// Whether a local v2 array has its chunks in folders. Old writers did that without saying so.
-pub(super) fn are_nested(array: &Location) -> bool {
+pub(crate) fn are_nested(array: &Location) -> bool {
     let is_chunk = |member: &DirEntry| {
         member.file_name().as_encoded_bytes().iter().all(|byte| b"0123456789.".contains(byte))
     };
