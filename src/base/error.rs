@@ -74,6 +74,11 @@ impl Error {
         error
     }
 
+    /// Whether a disk or a store refused the caller.
+    pub(crate) fn is_denied(&self) -> bool {
+        self.os_code() == Some(libc::EACCES)
+    }
+
     /// What a panic becomes.
     pub(crate) fn bug() -> Self {
         Self::new(ErrorKind::Internal, "the engine panicked; this is a bug in swath")

@@ -30,6 +30,12 @@ pub fn try_vec<T>(len: usize) -> Result<Vec<T>> {
     Ok(vec)
 }
 
+/// `len` zeros, or an error where `vec!` would abort. Many cost nothing until they are written to.
+pub fn try_zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    let failed = |()| swath_codec::Error::OutOfMemory(len.saturating_mul(size_of::<T>())).into();
+    bytemuck::try_zeroed_vec(len).map_err(failed)
+}
+
 /// Fails unless `nbytes` could be allocated now. For work that is about to fill many lists, whose
 /// growth would abort the process instead.
 pub fn check_room(nbytes: usize) -> Result<()> {

@@ -80,7 +80,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
 
 fn open(root: &Location, lists: bool) -> Result<Vec<Node>> {
     let members = Hierarchy::open(root)?.members;
-    let arrays = pool::map(members.len(), Cost { work: members.len() << 20, memory: 0 }, |i| {
+    let arrays = pool::map(members.len(), Cost::of_long_tasks(members.len()), |i| {
         let metadata = match members[i].document.is_array.then(|| members[i].array(root)) {
             Some(Ok(array)) => array.metadata(),
             Some(Err(error)) => return Ok(Some(Err(error))),

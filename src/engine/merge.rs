@@ -18,6 +18,12 @@ pub struct Span {
     pub pieces: Range<usize>,
 }
 
+impl Span {
+    pub fn nbytes(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
 /// When one read is better than two.
 #[derive(Debug, Clone, Copy)]
 pub struct Merging {

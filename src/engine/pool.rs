@@ -37,6 +37,13 @@ pub struct Cost {
     pub memory: usize,
 }
 
+impl Cost {
+    /// For `len` tasks that are each worth a thread, such as listings, and reserve no memory.
+    pub fn of_long_tasks(len: usize) -> Self {
+        Self { work: len << 20, memory: 0 }
+    }
+}
+
 /// Runs `task(i)` for each `i` in `0..len`, starting them in order, on this thread and idle ones.
 ///
 /// Tasks may call this in turn. After a failure no more are started, and the error of the lowest

@@ -146,7 +146,7 @@ fn decode_pieces<R: Reading>(
 /// is better at long stretches.
 fn request_if_cold(object: &Object, spans: &[Span]) {
     let [_, .., last] = spans else { return };
-    let wanted: u64 = spans.iter().map(|span| span.range.end - span.range.start).sum();
+    let wanted: u64 = spans.iter().map(Span::nbytes).sum();
     if wanted <= MAX_REQUESTED_NBYTES.min(object.len() / 2) && object.is_cold_at(last.range.start) {
         spans.iter().for_each(|span| object.will_read(span.range.clone()));
     }

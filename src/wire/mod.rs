@@ -37,6 +37,7 @@ pub use decode::Received;
 pub use encode::{Frame, Options, encode_into};
 pub use header::{Header, VERSION};
 
+use crate::base::try_zeroed;
 use crate::{Error, Result};
 
 /// Encodes `items`, with an empty label. What stays raw is borrowed, not copied.
@@ -45,7 +46,7 @@ use crate::{Error, Result};
 /// As for [`encode_into`].
 pub fn dumps<'a, T: Pod>(items: &'a [T], options: &Options) -> Result<Message<'a>> {
     let plain: &[u8] = bytemuck::cast_slice(items);
-    let mut coded = zeroed(plain.len())?;
+    let mut coded = try_zeroed(plain.len())?;
     let (header, frames) = encode_into(plain, size_of::<T>(), b"", options, &mut coded)?;
     Ok(Message { header, frames, plain, coded })
 }
@@ -62,7 +63,7 @@ pub fn loads<T: Pod>(header: &[u8], frames: &[&[u8]]) -> Result<Vec<T>> {
         return Err(Error::invalid(format!("the items have {found} bytes each, not {expected}")));
     }
     let received = Received::new(header, frames)?;
-    let mut items = zeroed(header.nbytes() / size_of::<T>().max(1))?;
+    let mut items = try_zeroed(header.nbytes() / size_of::<T>().max(1))?;
     received.decode_into(bytemuck::cast_slice_mut(&mut items))?;
     Ok(items)
 }
@@ -94,10 +95,4 @@ impl Message<'_> {
     pub fn nbytes(&self) -> usize {
         self.header.len() + self.frames().map(<[u8]>::len).sum::<usize>()
     }
-}
-
-/// Large ones cost nothing until they are written to.
-fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
-    let failed = |()| swath_codec::Error::OutOfMemory(len.saturating_mul(size_of::<T>())).into();
-    bytemuck::try_zeroed_vec(len).map_err(failed)
 }

@@ -110,10 +110,7 @@ fn refresh_upwards(node: &Location, format: Format, change: Change, batch: &Batc
         let group = match document::load(&parent, Some(format)) {
             Ok(Some(group)) if !group.document.is_array => group,
             // A folder that cannot be entered, or whose metadata is not Zarr's, is not this node's group.
-            Err(error)
-                if error.os_code() != Some(libc::EACCES)
-                    && error.kind() != crate::ErrorKind::Invalid =>
-            {
+            Err(error) if !error.is_denied() && error.kind() != crate::ErrorKind::Invalid => {
                 return Err(error);
             }
             _ => break,

@@ -9,8 +9,6 @@ const CHUNK_NBYTES: u64 = 512 << 10;
 /// array: to about this many, within these sizes.
 const SHARDS: u64 = 16;
 const SHARD_NBYTES: (u64, u64) = (8 << 20, 256 << 20);
-/// What an element of varying length is taken to need.
-pub(crate) const VARYING_ITEM_NBYTES: usize = 32;
 
 /// Chunks about as long on each axis as on the others, so that no direction of reading is slow.
 pub(crate) fn chunk_shape(shape: &[u64], item_size: usize) -> Vec<u64> {

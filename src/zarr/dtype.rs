@@ -6,6 +6,9 @@ use swath_codec::numeric::Number;
 
 use super::narrow::Narrow;
 
+/// What an element of varying length is taken to need.
+const VARYING_ITEM_NBYTES: usize = 32;
+
 /// The type of an array's elements, as they lie in memory.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -75,6 +78,11 @@ impl DataType {
             Self::Struct(fields) => fields.iter().map(Field::nbytes).fold(0, usize::saturating_add),
             Self::BigEndian(inner) => return inner.size(),
         })
+    }
+
+    /// The bytes of one element, or a guess if that varies.
+    pub(crate) fn usual_size(&self) -> usize {
+        self.size().unwrap_or(VARYING_ITEM_NBYTES)
     }
 
     /// The same type with every part little-endian.

@@ -4,6 +4,7 @@ use super::buffers::{check_number, exact_layout};
 use super::chunks::{Chunks, Output, WriteMode};
 use super::node::Access;
 use super::{Array, Destination, Element, Region, Strings, Values};
+use crate::base::try_zeroed;
 use crate::layout::{Layout, Mapping, Selection, show};
 use crate::store::Batch;
 use crate::{Error, Result};
@@ -13,8 +14,7 @@ impl Array {
     pub fn read<'r, T: Element>(&self, region: impl Into<Region<'r>>) -> Result<Vec<T>> {
         let region = region.into();
         let nbytes = Layout::c_order(region.shape(), size_of::<T>())?.extent().len();
-        let mut out = bytemuck::try_zeroed_vec(nbytes / size_of::<T>())
-            .map_err(|()| swath_codec::Error::OutOfMemory(nbytes))?;
+        let mut out = try_zeroed(nbytes / size_of::<T>())?;
         swath_codec::prefer_huge(bytemuck::cast_slice_mut::<T, u8>(&mut out));
         self.read_typed(region, &mut out, true)?;
         Ok(out)

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::chunks::KeyEncoding;
 use super::document::Document;
 use super::json::{Object, extension, object};
-use super::metadata::fill;
 use super::metadata::spelling::{automatic, spell};
+use super::metadata::{V2_DIMENSIONS, fill};
 use super::{DataType, Element, Format, Metadata, defaults};
 use crate::{Error, Result};
 
@@ -125,7 +125,7 @@ impl ArrayOptions {
                 attributes.extend(
                     self.dimension_names
                         .iter()
-                        .map(|names| ("_ARRAY_DIMENSIONS".to_owned(), json!(names))),
+                        .map(|names| (V2_DIMENSIONS.to_owned(), json!(names))),
                 );
                 self.v2_fields()?
             }
@@ -159,7 +159,8 @@ impl ArrayOptions {
         let compressor = compressors.pop();
         filters.extend(compressors);
         let chunks = self.chunks.clone();
-        let chunks = chunks.unwrap_or_else(|| defaults::chunk_shape(&self.shape, self.item_size()));
+        let chunks = chunks
+            .unwrap_or_else(|| defaults::chunk_shape(&self.shape, self.data_type.usual_size()));
         let is_fixed = self.data_type.size().is_some();
         let fill = (self.fill_value != FillValue::Null).then(|| self.spell_fill()).transpose()?;
         Ok(object([
@@ -186,11 +187,13 @@ impl ArrayOptions {
         codecs.extend(self.spell_compressors(&mut data_type)?);
 
         let chunks = self.chunks.clone().unwrap_or_else(|| match &self.shards {
-            Shards::Of(shard) => defaults::chunk_shape_within(shard, self.item_size()),
-            _ => defaults::chunk_shape(&self.shape, self.item_size()),
+            Shards::Of(shard) => defaults::chunk_shape_within(shard, self.data_type.usual_size()),
+            _ => defaults::chunk_shape(&self.shape, self.data_type.usual_size()),
         });
         let shard = match &self.shards {
-            Shards::Auto => defaults::shard_shape(&self.shape, &chunks, self.item_size()),
+            Shards::Auto => {
+                defaults::shard_shape(&self.shape, &chunks, self.data_type.usual_size())
+            }
             Shards::None => None,
             Shards::Of(shard) if shard.len() == chunks.len() => Some(shard.clone()),
             Shards::Of(shard) => return Err(defaults::uneven_shard(&chunks, shard)),
@@ -252,10 +255,6 @@ impl ArrayOptions {
             )));
         }
         Ok(fill::spell(&item, &self.data_type, self.format))
-    }
-
-    fn item_size(&self) -> usize {
-        self.data_type.size().unwrap_or(defaults::VARYING_ITEM_NBYTES)
     }
 }
 

@@ -55,7 +55,7 @@ pub fn verify(location: impl Locate, progress: &(dyn Fn(u64, u64) + Sync)) -> Re
     let root = location.locate()?;
     let mut members = Hierarchy::open(&root)?.members;
     members.retain(|member| member.document.is_array);
-    let cost = Cost { work: members.len() << 20, memory: 0 };
+    let cost = Cost::of_long_tasks(members.len());
     let listings = pool::map(members.len(), cost, |i| match members[i].array(&root) {
         Ok(array) => Listing::of(array).map(Ok),
         Err(error) => Ok(Err(error)),

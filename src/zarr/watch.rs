@@ -130,6 +130,5 @@ fn is_claimed(folder: &Location) -> Result<bool> {
 
 /// A bucket that may not be listed says "forbidden" of every key that it lacks.
 fn unless_forbidden(opened: Result<Option<Object>>) -> Result<Option<Object>> {
-    opened
-        .or_else(|error| if error.os_code() == Some(libc::EACCES) { Ok(None) } else { Err(error) })
+    opened.or_else(|error| if error.is_denied() { Ok(None) } else { Err(error) })
 }

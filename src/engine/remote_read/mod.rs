@@ -19,7 +19,7 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 
 use self::backlog::Backlog;
-use self::visit::{Found, Planned, Target, Visit, is_replaced, plan};
+use self::visit::{Found, Planned, Target, Visit, is_from_replacement, is_replaced, plan};
 use self::window::Window;
 use super::merge::{Merging, Piece, Span, merge};
 use super::{Cost, Indexed, Reading, budget, pool};
@@ -132,13 +132,13 @@ impl<'a, R: Reading> Schedule<'a, R> {
         while self.to_decode.is_short()
             && let Some((visit, span, stream)) = self.to_resume.pop_front()
         {
-            self.window.used -= span.range.end - span.range.start;
+            self.window.used -= span.nbytes();
             if !visit.is_abandoned.load(Relaxed) {
                 self.start_stretch(visit, span, stream)?;
             }
         }
         while let Some((visit, span, _)) = self.to_fetch.front() {
-            let nbytes = span.range.end - span.range.start;
+            let nbytes = span.nbytes();
             let is_wanted = !visit.is_abandoned.load(Relaxed);
             if is_wanted && !self.has_room(nbytes) {
                 return Ok(());
@@ -209,8 +209,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
         span: Span,
         stream: Stream,
     ) -> Result<()> {
-        let (stretch, nbytes) =
-            (first_stretch(&visit.pieces, &span), span.range.end - span.range.start);
+        let (stretch, nbytes) = (first_stretch(&visit.pieces, &span), span.nbytes());
         self.window.used += nbytes;
         self.in_flight.start((Purpose::Pieces(visit, span), nbytes), async move {
             let (mut transfer, mut held) = stream;
@@ -340,7 +339,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
             }
             for Span { range, pieces } in far_spans {
                 let span = Span { range, pieces: first_far + pieces.start..first_far + pieces.end };
-                if span.range.end - span.range.start > self.window.max() {
+                if span.nbytes() > self.window.max() {
                     self.await_decoding(&visit, &span, None);
                     continue;
                 }
@@ -383,7 +382,7 @@ impl<'a, R: Reading> Schedule<'a, R> {
         if visit.is_abandoned.swap(true, Relaxed) {
             return Ok(());
         }
-        let is_replaced = error.kind() == ErrorKind::Conflict && is_replaced(&visit.found.object);
+        let is_replaced = is_from_replacement(&error, &visit.found.object);
         self.recover(&visit.target, error, is_replaced)
     }
 

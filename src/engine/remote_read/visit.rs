@@ -54,7 +54,7 @@ impl Target<'_> {
 /// Reads the index of what was found, with no request, and asks the format for its pieces.
 pub fn plan<R: Reading>(reading: &R, object: usize, found: Found<R>) -> Planned<R> {
     let failed = |error: Error, opened: &Object| {
-        let is_replaced = error.kind() == ErrorKind::Conflict && is_replaced(opened);
+        let is_replaced = is_from_replacement(&error, opened);
         Planned::Failed(error, is_replaced)
     };
     let (found, is_kept) = match found {
@@ -81,6 +81,11 @@ pub fn plan<R: Reading>(reading: &R, object: usize, found: Found<R>) -> Planned<
         Ok(pieces) => Planned::Pieces { found, pieces, is_kept },
         Err(error) => failed(error, &found.object),
     }
+}
+
+/// Whether `error` arose because `object` was replaced, so that another try can succeed.
+pub fn is_from_replacement(error: &Error, object: &Object) -> bool {
+    error.kind() == ErrorKind::Conflict && is_replaced(object)
 }
 
 pub fn is_replaced(object: &Object) -> bool {

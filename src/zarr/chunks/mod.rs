@@ -20,7 +20,7 @@ pub(crate) use self::read::{Found, Output};
 pub(crate) use self::shard::{IndexFormat, ShardWriter};
 pub use self::strings::Strings;
 pub(crate) use self::write::{Emit, Input, WriteMode};
-use super::{DataType, defaults};
+use super::DataType;
 use crate::Error;
 use crate::engine::IndexCache;
 use crate::layout::{Grid, PerAxis, ordered_strides, show};
@@ -71,7 +71,7 @@ impl Encoding {
             Some(inner) => inner.iter().product(),
             None => self.grid.axes.iter().map(|axis| axis.longest()).product(),
         };
-        count as usize * self.data_type.size().unwrap_or(defaults::VARYING_ITEM_NBYTES)
+        count as usize * self.data_type.usual_size()
     }
 
     /// The layout of `object`'s chunks, when each element takes `item_size`.

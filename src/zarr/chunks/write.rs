@@ -55,7 +55,7 @@ impl Chunks<'_> {
             .chunks_touched()
             .saturating_mul(chunk_nbytes)
             .saturating_add(plan.len() * OBJECT_WORK);
-        let cost = Cost { work, memory: 3 * chunk_nbytes.max(GROUP_NBYTES / 2) };
+        let cost = Cost { work, memory: group_memory(chunk_nbytes) };
         let build = |object: usize, staged: &mut Staged| {
             let item_size = self.encoding.data_type.size().unwrap_or(1);
             let (at, layout) =
@@ -81,9 +81,9 @@ impl Chunks<'_> {
         let layout = encoding.layout(at, encoding.data_type.size().unwrap_or(1));
         let writer = Writer { chunks: *self, plan: &plan, input, mode, at, layout, old: None };
         let touched = writer.touched(&parts);
-        let groups: Vec<_> = touched.chunks((GROUP_NBYTES / chunk_nbytes).max(1)).collect();
+        let groups: Vec<_> = touched.chunks(group_len(chunk_nbytes)).collect();
         let work = touched.len().saturating_mul(chunk_nbytes);
-        let cost = Cost { work, memory: 3 * chunk_nbytes.max(GROUP_NBYTES / 2) };
+        let cost = Cost { work, memory: group_memory(chunk_nbytes) };
         let encode = |i: usize| writer.encode(groups[i], !encoding.has_fill);
         engine::in_order(groups.len(), cost, encode, |stretch| match stretch {
             Stretch::Encoded(chunks, bytes) => emit(&chunks, bytes.as_slice()),
@@ -159,7 +159,7 @@ impl<'a> Writer<'a> {
             || (!encoding.has_fill && !self.mode.is_clearing)
             || (must_store && encoding.index.is_none());
         let groups: Vec<&[Touched<'_>]> =
-            touched.chunks((GROUP_NBYTES / encoding.chunk_nbytes()).max(1)).collect();
+            touched.chunks(group_len(encoding.chunk_nbytes())).collect();
         let old_nbytes = self.old.as_ref().map_or(0, |old| old.object.len() as usize);
         let cost = Cost {
             work: touched.len().saturating_mul(encoding.chunk_nbytes()).saturating_add(old_nbytes),
@@ -355,6 +355,16 @@ impl Bytes<'_> {
             Self::Built(bytes) => bytes,
         }
     }
+}
+
+/// How many chunks are encoded together.
+fn group_len(chunk_nbytes: usize) -> usize {
+    (GROUP_NBYTES / chunk_nbytes).max(1)
+}
+
+/// What a thread holds while it encodes them.
+fn group_memory(chunk_nbytes: usize) -> usize {
+    3 * chunk_nbytes.max(GROUP_NBYTES / 2)
 }
 
 /// Damage does not stop a write that replaces all that could have been read.

@@ -252,7 +252,7 @@ fn best_time(mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
 }
 
 fn item_nbytes(array: &ArrayOptions) -> u64 {
-    array.data_type.size().unwrap_or(defaults::VARYING_ITEM_NBYTES) as u64
+    array.data_type.usual_size() as u64
 }
 
 fn real_volume(lengths: &[u64]) -> f64 {

@@ -7,6 +7,7 @@ use super::source::Input;
 use super::{Codecs, Lengths, Options, Sharding, xarray};
 use crate::layout::show;
 use crate::zarr::chunks::{Encoding, Stage};
+use crate::zarr::metadata::codec_name;
 use crate::zarr::{ArrayOptions, DataType, FillValue, Format, Metadata, Shards, defaults};
 use crate::{Error, Result};
 
@@ -104,7 +105,7 @@ pub fn describe(input: &Input, options: &Options, is_in_dataset: bool) -> Result
 
 /// Sets the chunks and shards. Only chunks that `are_binding` are kept if they do not fit a shard.
 fn cut(array: &mut ArrayOptions, options: &Options, are_binding: bool) -> Result<()> {
-    let item_size = array.data_type.size().unwrap_or(defaults::VARYING_ITEM_NBYTES);
+    let item_size = array.data_type.usual_size();
     let kept = |array: &ArrayOptions| {
         array.chunks.clone().unwrap_or_else(|| defaults::chunk_shape(&array.shape, item_size))
     };
@@ -171,8 +172,7 @@ pub fn resolve(
 fn with_codecs_of(source: &Metadata, mut array: ArrayOptions) -> ArrayOptions {
     let mut compressors = Vec::new();
     for codec in source.codecs() {
-        let name = codec["id"].as_str().or(codec["name"].as_str()).or(codec.as_str());
-        match name.unwrap_or_default().trim_start_matches("numcodecs.") {
+        match codec_name(codec).unwrap_or_default() {
             "bytes" | "vlen-utf8" | "vlen-bytes" if array.format == Format::V2 => {}
             "bytes" | "vlen-utf8" | "vlen-bytes" | "pcodec" | "sharding_indexed" => {
                 array.serializer = Some(codec.clone());

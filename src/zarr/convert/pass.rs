@@ -57,8 +57,6 @@ impl Pass<'_> {
     pub fn run(&self, tasks: &[Range<u64>]) -> Result<()> {
         let (blocks, slabs) = (Tiles::over(self.shape, &self.route.block), Slabs::default());
         let (at_once, spreads) = self.width()?;
-        let confine =
-            |task: &dyn Fn() -> Result<_>| if spreads { task() } else { pool::alone(task) };
         let mut tasks = tasks.iter().cloned().flatten();
         while let tasks = Vec::from_iter(tasks.by_ref().take(at_once))
             && !tasks.is_empty()
@@ -71,9 +69,9 @@ impl Pass<'_> {
                 Writer::Zarr(target) if self.route.piece != self.route.block => {
                     let object = |i| object_at(target, &block(i));
                     let build = |i, staged: &mut Staged| {
-                        let mut stream =
-                            || self.stream(target, &object(i), block(i), staged, &slabs);
-                        if spreads { stream() } else { pool::alone(stream) }
+                        confine(spreads, || {
+                            self.stream(target, &object(i), block(i), staged, &slabs)
+                        })
                     };
                     engine::write(
                         tasks.len(),
@@ -84,7 +82,7 @@ impl Pass<'_> {
                     )?;
                 }
                 _ => pool::each(tasks.len(), cost, |i| {
-                    confine(&|| self.copy_block(tasks[i], &block(i), &slabs))
+                    confine(spreads, || self.copy_block(tasks[i], &block(i), &slabs))
                 })?,
             }
         }
@@ -230,6 +228,11 @@ impl Pass<'_> {
     fn nbytes(&self, lengths: &[u64]) -> u64 {
         nbytes_within(lengths, self.shape, self.memory.item_nbytes)
     }
+}
+
+/// Runs `task` on this thread alone, unless it `spreads`.
+fn confine<T>(spreads: bool, task: impl FnOnce() -> T) -> T {
+    if spreads { task() } else { pool::alone(task) }
 }
 
 /// The object in which `block` begins.

@@ -17,7 +17,7 @@ use crate::zarr::{ArrayOptions, DataType, FillValue, Metadata, Shards};
 use crate::{Error, Result};
 
 /// What an element of varying length is taken to need in a piece, with its handles.
-const VARYING_ITEM_NBYTES: u64 = 128;
+const STRING_NBYTES: u64 = 128;
 
 /// What becomes of one array.
 pub struct ArrayPlan {
@@ -63,7 +63,7 @@ impl ArrayPlan {
         let moves = matches!(&output, Output::Zarr(described) if described.moves);
         let grain = if moves { chunk.clone() } else { input.grain() };
 
-        let item_nbytes = data_type.size().map_or(VARYING_ITEM_NBYTES, |size| size as u64);
+        let item_nbytes = data_type.size().map_or(STRING_NBYTES, |size| size as u64);
         let nbytes =
             |lengths: &[u64], times| volume(lengths.iter().copied().chain([item_nbytes, times]));
         // A chunk is held both stored and plain, and encoded ones wait for their turn.

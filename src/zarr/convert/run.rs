@@ -65,7 +65,7 @@ impl Run {
         let (site, batch, arrays) = (conversion.site()?, conversion.batch()?, conversion.arrays());
         let (options, is_needed) = (&conversion.0.options, |name: &str| conversion.needs(name));
         site.check(options.overwrite, is_needed)?;
-        let cost = Cost { work: arrays.len() << 20, memory: 0 };
+        let cost = Cost::of_long_tasks(arrays.len());
         let surveys = pool::map(arrays.len(), cost, |array| survey(&arrays[array], array))?;
         let editions: Option<Vec<u64>> = surveys.iter().map(|(edition, _)| *edition).collect();
         let (plan, source) = (conversion.digest(), editions.map(digest));
@@ -115,9 +115,7 @@ impl Run {
             let (small, large): (Vec<_>, Vec<_>) = shares.iter().partition(|share| {
                 conversion.arrays()[share.array].memory().max(share.nbytes) <= SMALL_ARRAY_NBYTES
             });
-            pool::each(small.len(), Cost { work: small.len() << 20, memory: 0 }, |i| {
-                work(small[i])
-            })?;
+            pool::each(small.len(), Cost::of_long_tasks(small.len()), |i| work(small[i]))?;
             large.into_iter().try_for_each(work)?;
             self.end_round(round)?;
         }

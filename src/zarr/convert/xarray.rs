@@ -11,10 +11,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
 
-use crate::zarr::metadata::fill;
+use crate::zarr::metadata::{V2_DIMENSIONS, fill};
 use crate::zarr::{ArrayOptions, DataType, FillValue, Format, Number, json};
 
-const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
 const MASK: &str = "_FillValue";
 
 /// Changes `array` to `format`, so that xarray sees the same variable. `is_in_dataset` says whether
@@ -22,7 +21,7 @@ const MASK: &str = "_FillValue";
 pub fn change_format(array: &mut ArrayOptions, format: Format, is_in_dataset: bool) {
     match (array.format, format) {
         (Format::V2, Format::V3) if array.dimension_names.is_some() => {
-            array.attributes.shift_remove(DIMENSIONS);
+            array.attributes.shift_remove(V2_DIMENSIONS);
             match &array.fill_value {
                 FillValue::Item(item) => {
                     let mask = spell(item, &array.data_type);

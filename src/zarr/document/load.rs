@@ -153,15 +153,13 @@ impl<'a> Fetch<'a> {
         let texts = &self.texts[node * self.names.len()..][..self.names.len()];
         // A bucket that may not be listed says "forbidden" of every key that it lacks. If it says
         // that of the first document and yet shows a node, it is such a bucket.
-        let is_forbidden = |error: &&Error| error.os_code() == Some(libc::EACCES);
-        let forbidden = texts[0].get().and_then(|text| text.as_ref().err()).filter(is_forbidden);
+        let forbidden =
+            texts[0].get().and_then(|text| text.as_ref().err()).filter(|it| it.is_denied());
         let loaded = interpret(&self.nodes[node], |name| {
             let at = self.names.iter().position(|&fetched| fetched == name);
             match at.and_then(|at| texts[at].get()) {
                 Some(Ok(text)) => Ok(Some((text.clone(), None))),
-                Some(Err(error)) if forbidden.is_none() || !is_forbidden(&error) => {
-                    Err(error.clone())
-                }
+                Some(Err(error)) if forbidden.is_none() || !error.is_denied() => Err(error.clone()),
                 _ => Ok(None),
             }
         })?;

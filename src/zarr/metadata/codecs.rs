@@ -294,6 +294,12 @@ impl<'a> Spec<'a> {
     }
 }
 
+/// The name of a stored codec of either version, without any `numcodecs.` in front.
+pub fn codec_name(codec: &Value) -> Option<&str> {
+    let name = codec["id"].as_str().or(codec["name"].as_str()).or(codec.as_str())?;
+    Some(name.trim_start_matches("numcodecs."))
+}
+
 /// The dictionary size of each xz preset.
 fn preset_dictionary(preset: u32) -> u32 {
     1 << [18, 20, 21, 22, 22, 23, 23, 24, 25, 26][(preset & 31).min(9) as usize]

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub(crate) use self::codecs::codec_name;
 use super::chunks::{Chunks, Encoding, KeyEncoding, MAX_CHUNK_NBYTES, are_nested};
 use super::document::{Document, check_understood};
 use super::json::{self, Object, unexpected};
@@ -24,6 +25,9 @@ use crate::{Error, Result};
 pub(crate) const MAX_RANK: usize = 64;
 /// The most inner chunks in one shard.
 pub(crate) const MAX_SHARD_CHUNKS: usize = 1 << 24;
+
+/// The attribute in which xarray keeps the names of the axes in Zarr v2.
+pub(crate) const V2_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
 
 const V3_KEYS: [&str; 11] = [
     "zarr_format",
@@ -147,7 +151,7 @@ impl Metadata {
     /// The names of the axes, from Zarr v3's field or from the attribute that xarray uses in v2.
     pub fn dimension_names(&self) -> Option<Vec<Option<&str>>> {
         let names = match self.format() {
-            Format::V2 => self.attributes().get("_ARRAY_DIMENSIONS"),
+            Format::V2 => self.attributes().get(V2_DIMENSIONS),
             Format::V3 => self.document.fields.get("dimension_names"),
         };
         Some(

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use swath_codec::Codec;
 
-use super::codecs::AUTO_BLOCKSIZE;
+use super::codecs::{AUTO_BLOCKSIZE, codec_name};
 use super::{Format, Metadata};
 use crate::layout::show;
 use crate::zarr::chunks::Stage;
@@ -28,10 +28,9 @@ impl Metadata {
     /// elements are left out, and swath's default compressor is `auto`.
     pub fn codec_names(&self) -> Vec<String> {
         let name = |codec: &Value| {
-            let name = codec["id"].as_str().or(codec["name"].as_str()).or(codec.as_str())?;
             let settings = codec.get("configuration").unwrap_or(codec);
             let level = settings["level"].as_i64().or(settings["clevel"].as_i64());
-            let name = match name.trim_start_matches("numcodecs.") {
+            let name = match codec_name(codec)? {
                 "bytes" | "vlen-utf8" | "vlen-bytes" => return None,
                 "blosc" if settings["blocksize"] == AUTO_BLOCKSIZE => return Some("auto".into()),
                 "blosc" => format!("blosc-{}", settings["cname"].as_str().unwrap_or("lz4")),
