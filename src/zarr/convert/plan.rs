@@ -175,6 +175,11 @@ impl ArrayPlan {
         digest((&self.path, &self.shape, documents, source, scratch, route))
     }
 
+    /// The route of the first of two passes, or of the last.
+    pub(super) fn route_of(&self, is_to_scratch: bool) -> &Route {
+        self.relay.as_ref().filter(|_| is_to_scratch).map_or(&self.route, |(_, route)| route)
+    }
+
     fn routes(&self) -> impl Iterator<Item = &Route> {
         self.relay.iter().map(|(_, route)| route).chain([&self.route])
     }

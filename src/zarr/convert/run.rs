@@ -1,25 +1,22 @@
 //! A conversion under way: what is left to do, doing it, and publishing the result.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Mutex;
 
-use super::pass::{Pass, Writer};
 use super::plan::{ArrayPlan, Output};
 use super::site::{Journal, Kind, Phase, Site};
-use super::source::Reader;
 use super::tasks::Tasks;
-use super::{Conversion, Progress, route::Route};
+use super::{Conversion, Progress, Share};
 use crate::base::{digest, lock};
 use crate::engine::{self, Cost, Outcome, pool};
 use crate::layout::Tiles;
 use crate::store::{Batch, Location};
-use crate::zarr::chunks::Chunks;
 use crate::zarr::document::{self, Document, ZATTRS};
 use crate::zarr::folder::Folder;
+use crate::zarr::json::Object;
 use crate::zarr::npy::Draft;
 use crate::zarr::{Metadata, consolidated};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Arrays up to this size are converted side by side.
 const SMALL_ARRAY_NBYTES: u64 = 4 << 20;
@@ -36,21 +33,6 @@ pub struct Run {
     rounds: Vec<Vec<Step>>,
     batch: Batch,
     folder: Folder,
-}
-
-/// Some tasks of one pass over one array, for [`Conversion::work`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Share {
-    /// Names the run, so that a worker never writes into another.
-    pub ticket: u64,
-    /// The array's place in [`Conversion::arrays`].
-    pub array: usize,
-    /// Whether this is the first of two passes.
-    pub is_to_scratch: bool,
-    /// The numbers of the tasks.
-    pub tasks: Vec<Range<u64>>,
-    /// About how many bytes they hold, uncompressed.
-    pub nbytes: u64,
 }
 
 /// What is left of one pass over one array.
@@ -179,7 +161,7 @@ impl Run {
     /// Makes the target appear.
     ///
     /// # Errors
-    /// A round that has not [ended](Self::end_round) is [`Invalid`](ErrorKind::Invalid).
+    /// A round that has not [ended](Self::end_round) is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn finish(mut self) -> Result<()> {
         if self.journal.phase < Phase::Copying(self.rounds.len() as u64) {
             return Err(Error::invalid("the conversion has tasks left").at(&self.site.target));
@@ -239,83 +221,6 @@ impl Run {
     }
 }
 
-impl Conversion {
-    /// Runs a share of a [`Run`] that another process holds, which planned the same conversion.
-    ///
-    /// # Errors
-    /// [`Conflict`](ErrorKind::Conflict) if this process does not find that run at the target, as
-    /// when a local path is not shared between machines. Otherwise as [`run`](Self::run).
-    pub fn work(&self, share: &Share) -> Result<()> {
-        let (site, batch) = (self.site()?, self.batch()?);
-        let is_ours = |journal: &Journal| {
-            self.ticket(journal) == share.ticket
-                && journal.plan == self.digest()
-                && journal.phase < Phase::Finishing
-        };
-        let journal = site.journal()?.filter(is_ours).filter(|_| share.array < self.arrays().len());
-        let message = "this worker does not see the conversion here; \
-                       every worker needs the same source and target, and the same version of swath";
-        let journal =
-            journal.ok_or_else(|| Error::new(ErrorKind::Conflict, message).at(&site.target))?;
-        self.run_share(share, &site, &journal, &batch, &|_| Ok(()))?;
-        batch.finish()
-    }
-
-    /// Names a run, and the numbering of its tasks.
-    fn ticket(&self, journal: &Journal) -> u64 {
-        let routes = Vec::from_iter(self.arrays().iter().map(|plan| &plan.route));
-        digest((journal.plan, journal.source, routes))
-    }
-
-    fn run_share(
-        &self,
-        share: &Share,
-        site: &Site,
-        journal: &Journal,
-        batch: &Batch,
-        advance: &(dyn Fn(u64) -> Result<()> + Sync),
-    ) -> Result<()> {
-        let plan = &self.arrays()[share.array];
-        let (location, draft) = (site.data(journal).join(&plan.path), &mut None);
-        let scratch = plan.relay.as_ref().map(|(metadata, _)| Chunks::of(&site.scratch, metadata));
-        let (reader, writer) = match (scratch, &plan.output) {
-            (Some(scratch), _) if share.is_to_scratch => {
-                (plan.input.reader(), Writer::Zarr(scratch))
-            }
-            (_, output) => (
-                scratch.map_or_else(|| plan.input.reader(), Reader::Zarr),
-                match output {
-                    Output::Zarr(it) => Writer::Zarr(Chunks {
-                        encoding: &it.encoding,
-                        ..Chunks::of(&location, &it.metadata)
-                    }),
-                    Output::Npy(header) => {
-                        Writer::Npy(draft.insert(Draft::open(&location, header)?))
-                    }
-                },
-            ),
-        };
-        let pass = Pass {
-            reader,
-            writer,
-            shape: &plan.shape,
-            route: plan.route_of(share.is_to_scratch),
-            moves: plan.moves_chunks(),
-            skips_missing: share.is_to_scratch || plan.skips_missing(),
-            memory: plan.memory,
-            batch,
-            advance: &|elements| advance(elements.saturating_mul(plan.memory.item_nbytes)),
-        };
-        pass.run(&share.tasks)
-    }
-}
-
-impl ArrayPlan {
-    fn route_of(&self, is_to_scratch: bool) -> &Route {
-        self.relay.as_ref().filter(|_| is_to_scratch).map_or(&self.route, |(_, route)| route)
-    }
-}
-
 /// The edition of an array's values, and for each pass the tasks that have something to write.
 fn survey(plan: &ArrayPlan, array: usize) -> Result<(Option<u64>, Vec<Step>)> {
     let passes = plan.relay.iter().map(|_| true).chain([false]);
@@ -363,10 +268,7 @@ fn forget_stored(
     })
 }
 
-fn put_all(
-    documents: impl Iterator<Item = (Location, crate::zarr::json::Object)>,
-    batch: &Batch,
-) -> Result<()> {
+fn put_all(documents: impl Iterator<Item = (Location, Object)>, batch: &Batch) -> Result<()> {
     let documents = Vec::from_iter(documents);
     let cost = Cost { work: documents.len() * document::WORK, memory: 0 };
     engine::write(
