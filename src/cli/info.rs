@@ -12,7 +12,7 @@ use crate::base::error::Printable;
 use crate::engine::{Cost, pool};
 use crate::layout::show;
 use crate::store::Location;
-use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
+use crate::zarr::hierarchy::{self, Member, each_object};
 use crate::zarr::npy::{self, Npy};
 use crate::zarr::{Metadata, json};
 use crate::{Result, record};
@@ -34,6 +34,13 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     stores: Stores,
+}
+
+/// What is printed: the report as JSON, or else the heading and the table.
+struct Description {
+    report: Value,
+    heading: String,
+    table: Table,
 }
 
 /// A member of the hierarchy, and if it is an array, what is known of it.
@@ -58,7 +65,7 @@ struct Listing {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let location = args.stores.locate(&args.path)?;
     let mut is_sound = true;
-    let (report, heading, table) = if is_record_file(&location)? {
+    let Description { report, heading, table } = if is_record_file(&location)? {
         records(&location)?
     } else if npy::is_npy(&location) {
         npy_file(&location)?
@@ -79,7 +86,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
 }
 
 fn open(root: &Location, lists: bool) -> Result<Vec<Node>> {
-    let members = Hierarchy::open(root)?.members;
+    let members = hierarchy::members(root)?;
     let arrays = pool::map(members.len(), Cost::of_long_tasks(members.len()), |i| {
         let metadata = match members[i].document.is_array.then(|| members[i].array(root)) {
             Some(Ok(array)) => array.metadata(),
@@ -101,7 +108,7 @@ fn open(root: &Location, lists: bool) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-fn one_array(node: &Node, array: &Stored) -> (Value, String, Table) {
+fn one_array(node: &Node, array: &Stored) -> Description {
     let (metadata, mut table) = (&array.metadata, Table::default());
     let mut row =
         |name: &str, value: Option<String>| value.map(|value| table.row([name.into(), value]));
@@ -133,10 +140,10 @@ fn one_array(node: &Node, array: &Stored) -> (Value, String, Table) {
             text.char_indices().nth(ATTRIBUTE_LEN).map(|(end, _)| format!("{}...", &text[..end]));
         row(if i == 0 { "attributes" } else { "" }, cut.or(Some(text)));
     }
-    (node.report(), format!("Zarr v{} array", node.version()), table)
+    Description { report: node.report(), heading: format!("Zarr v{} array", node.version()), table }
 }
 
-fn tree(nodes: &[Node]) -> (Value, String, Table) {
+fn tree(nodes: &[Node]) -> Description {
     let header = ["", "shape", "type", "chunks", "shards", "codecs", "size", "stored", "ratio"];
     let mut table = Table::with_header(&header, 6);
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
@@ -172,7 +179,7 @@ fn tree(nodes: &[Node]) -> (Value, String, Table) {
     report["nbytes"] = nbytes.into();
     report["stored_nbytes"] = stored.into();
     report["members"] = nodes[1..].iter().map(Node::report).collect();
-    (report, heading, table)
+    Description { report, heading, table }
 }
 
 /// Each node's name, after the lines that join it to its group.
@@ -193,7 +200,7 @@ fn branches(nodes: &[Node]) -> Vec<String> {
     lines
 }
 
-fn records(location: &Location) -> Result<(Value, String, Table)> {
+fn records(location: &Location) -> Result<Description> {
     let (file, mut table) = (record::summarize(location)?, Table::default());
     let ratio = file.decoded_nbytes as f64 / file.stored_nbytes as f64;
     table.row(["records".into(), indicatif::HumanCount(file.records).to_string()]);
@@ -213,10 +220,10 @@ fn records(location: &Location) -> Result<(Value, String, Table)> {
         "stored_nbytes": file.stored_nbytes,
         "ratio": ratio,
     });
-    Ok((report, "ArrayRecord file".into(), table))
+    Ok(Description { report, heading: "ArrayRecord file".into(), table })
 }
 
-fn npy_file(location: &Location) -> Result<(Value, String, Table)> {
+fn npy_file(location: &Location) -> Result<Description> {
     let (header, mut table) = (Npy::open(location)?.header, Table::default());
     let (order, nbytes) = (if header.is_fortran { "F" } else { "C" }, header.end - header.start);
     let data_type = header.data_type.to_string();
@@ -231,7 +238,7 @@ fn npy_file(location: &Location) -> Result<(Value, String, Table)> {
         "order": order,
         "nbytes": nbytes,
     });
-    Ok((report, "NumPy file".into(), table))
+    Ok(Description { report, heading: "NumPy file".into(), table })
 }
 
 impl Node {

@@ -106,7 +106,7 @@ impl Array {
     pub fn refresh(&self) -> Result<()> {
         loop {
             let known = self.metadata();
-            if self.replace(&known, self.stored()?) {
+            if self.try_adopt(&known, self.stored()?) {
                 return Ok(());
             }
         }
@@ -117,9 +117,10 @@ impl Array {
         Chunks { indexes, decoded, ..Chunks::of(&self.location, metadata) }
     }
 
-    /// Takes `changed` as the metadata, unless another thread has changed it since it was `known`.
+    /// Takes `changed` as the metadata. If another thread has changed that since it was `known`,
+    /// what is stored is read again instead.
     pub(super) fn adopt(&self, known: &Arc<Metadata>, changed: Metadata) -> Result<()> {
-        if self.replace(known, changed) { Ok(()) } else { self.refresh() }
+        if self.try_adopt(known, changed) { Ok(()) } else { self.refresh() }
     }
 
     /// The metadata in a later version of this array's document.
@@ -152,7 +153,7 @@ impl Array {
     }
 
     /// Takes `changed` as the metadata if that is still `known`, and says whether it was.
-    pub(super) fn replace(&self, known: &Arc<Metadata>, changed: Metadata) -> bool {
+    pub(super) fn try_adopt(&self, known: &Arc<Metadata>, changed: Metadata) -> bool {
         Arc::ptr_eq(&self.metadata.compare_and_swap(known, Arc::new(changed)), known)
     }
 }

@@ -10,12 +10,6 @@ use crate::layout::PerAxis;
 use crate::store::Location;
 use crate::{Error, ErrorKind, Result};
 
-/// A node and all below it.
-pub(crate) struct Hierarchy {
-    /// Sorted by path, so the root comes first.
-    pub members: Vec<Member>,
-}
-
 /// A node whose metadata is yet to be interpreted.
 pub(crate) struct Member {
     pub path: String,
@@ -23,35 +17,35 @@ pub(crate) struct Member {
     pub is_consolidated: bool,
 }
 
-impl Hierarchy {
-    /// Reads each node's own documents. A consolidated copy may be stale, so it serves only where
-    /// folders cannot be listed.
-    pub fn open(root: &Location) -> Result<Self> {
-        let loaded = document::load(root, None)?.ok_or_else(|| absent(root))?;
-        let (format, snapshot) = (loaded.document.format, loaded.consolidated.clone());
-        let member = |(path, Loaded { document, consolidated })| Member {
-            path,
-            document,
-            is_consolidated: consolidated.is_some(),
-        };
-        let mut members = vec![member((String::new(), loaded))];
-        if members[0].document.is_array {
-            return Ok(Self { members });
-        }
-        match snapshot {
-            Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
-                let snapshot = Snapshot::new(root, format, found, consolidated::changes())?;
-                for (path, copy) in snapshot.members()?.iter().flat_map(|copies| copies.iter()) {
-                    let document = snapshot.document(path, copy)?;
-                    members.push(Member { path: path.clone(), document, is_consolidated: false });
-                }
-            }
-            _ => members.extend(
-                descend(root, format, usize::MAX, |_, loaded| Ok(loaded))?.into_iter().map(member),
-            ),
-        }
-        Ok(Self { members })
+/// The node at `root` and all below it, sorted by path, so the root comes first.
+///
+/// Each node's own documents are read. A consolidated copy may be stale, so it serves only where
+/// folders cannot be listed.
+pub(crate) fn members(root: &Location) -> Result<Vec<Member>> {
+    let loaded = document::load(root, None)?.ok_or_else(|| absent(root))?;
+    let (format, snapshot) = (loaded.document.format, loaded.consolidated.clone());
+    let member = |(path, Loaded { document, consolidated })| Member {
+        path,
+        document,
+        is_consolidated: consolidated.is_some(),
+    };
+    let mut members = vec![member((String::new(), loaded))];
+    if members[0].document.is_array {
+        return Ok(members);
     }
+    match snapshot {
+        Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
+            let snapshot = Snapshot::new(root, format, found, consolidated::changes())?;
+            for (path, copy) in snapshot.members()?.iter().flat_map(|copies| copies.iter()) {
+                let document = snapshot.document(path, copy)?;
+                members.push(Member { path: path.clone(), document, is_consolidated: false });
+            }
+        }
+        _ => members.extend(
+            descend(root, format, usize::MAX, |_, loaded| Ok(loaded))?.into_iter().map(member),
+        ),
+    }
+    Ok(members)
 }
 
 impl Member {

@@ -27,7 +27,7 @@ pub type Object = Map<String, Value>;
 /// Parses a document, with or without a byte-order mark.
 ///
 /// # Errors
-/// Bad syntax, more than 128 levels or more than 2²³ values are [`Invalid`](crate::ErrorKind::Invalid).
+/// Bad syntax, more than 127 levels or more than 2²³ values are [`Invalid`](crate::ErrorKind::Invalid).
 pub fn parse(text: &[u8]) -> Result<Value> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let (mut wrapped, mut copied, mut at, mut values) = (Vec::new(), 0, 0, 0);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Array;
-use super::hierarchy::{Hierarchy, each_object};
+use super::hierarchy::{self, each_object};
 use crate::engine::{Cost, pool};
 use crate::layout::{PerAxis, positions};
 use crate::store::Locate;
@@ -53,7 +53,7 @@ pub struct Fault {
 /// Those of opening the root or a group, and failures of the network.
 pub fn verify(location: impl Locate, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verification> {
     let root = location.locate()?;
-    let mut members = Hierarchy::open(&root)?.members;
+    let mut members = hierarchy::members(&root)?;
     members.retain(|member| member.document.is_array);
     let cost = Cost::of_long_tasks(members.len());
     let listings = pool::map(members.len(), cost, |i| match members[i].array(&root) {

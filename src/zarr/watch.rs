@@ -82,7 +82,7 @@ impl Array {
                 let stamp = Stamp::at(&folder.join(known.document.name())).at(&self.location)?;
                 if stamp != known.document.stamp {
                     let stamp = self.stored()?.document.stamp;
-                    self.replace(&known, known.with_document(|document| document.stamp = stamp));
+                    self.try_adopt(&known, known.with_document(|document| document.stamp = stamp));
                 }
                 Ok(())
             }

@@ -9,7 +9,7 @@ use crate::base::{digest, lock};
 use crate::layout::{Layout, Mapping, PerAxis, Ranges, Selection, lengths, volume};
 use crate::store::{Locate, Location};
 use crate::zarr::chunks::{self, Chunks, Output};
-use crate::zarr::hierarchy::{Hierarchy, Member, each_object};
+use crate::zarr::hierarchy::{self, Member, each_object};
 use crate::zarr::npy::{self, Npy};
 use crate::zarr::{Array, ArrayOptions, FillValue, Metadata, Values};
 use crate::{Error, Result};
@@ -72,7 +72,7 @@ impl Source {
             return Ok(Self::only(Input::Npy(Npy::open(&root)?)));
         }
         let (arrays, groups): (Vec<_>, _) =
-            Hierarchy::open(&root)?.members.into_iter().partition(|it| it.document.is_array);
+            hierarchy::members(&root)?.into_iter().partition(|it| it.document.is_array);
         let open = |member: Member| {
             let array = member.array(&root)?;
             let metadata = array.metadata();
@@ -166,8 +166,8 @@ impl Input {
         if let Self::Zarr(array, _) = self { array.check_not_replaced() } else { Ok(()) }
     }
 
-    /// Shows `visit` the elements of each stored object, and returns a number that changes when
-    /// the values do, or `None` if there is no telling. False if the objects cannot be listed.
+    /// Shows `visit` the elements of each stored object. Returns a number that changes when the
+    /// values do, or `None` if there is no telling; and whether the objects could be listed.
     pub fn survey(&self, visit: &mut dyn FnMut(&Ranges)) -> Result<(Option<u64>, bool)> {
         match self {
             Self::Zarr(array, metadata) => {
