@@ -1,6 +1,7 @@
 //! Calling the engine: the GIL, Ctrl-C, and what each failure becomes in Python.
 
 use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::{
     PyFileExistsError, PyFileNotFoundError, PyIndexError, PyKeyboardInterrupt, PyMemoryError,
@@ -59,4 +60,9 @@ pub fn exception(error: Error) -> PyErr {
         (ErrorKind::OutOfMemory, _) => PyMemoryError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
+}
+
+/// Locks a mutex that is never held while the GIL is released.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,6 @@ use std::{mem, ptr};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyCapsule;
 
 use super::spares::Memory;
 
@@ -47,8 +46,7 @@ pub fn with_handler<T>(py: Python<'_>, create: impl FnOnce() -> PyResult<T>) -> 
 }
 
 fn load(py: Python<'_>) -> PyResult<(SetHandler, Py<PyAny>)> {
-    let table = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
-    let table = table.cast::<PyCapsule>()?.pointer_checked(None)?.cast::<*const c_void>();
+    let table = super::api_table(py)?;
     // SAFETY: NumPy 2 has that function in that place. The capsule's pointer and name are static, and
     // NumPy only reads through them.
     unsafe {

@@ -8,12 +8,15 @@
 mod handler;
 mod spares;
 
+use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::slice;
 
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
 use swath::Layout;
 use swath::zarr::Destination;
 
@@ -24,8 +27,8 @@ pub type NdArray<'py> = Bound<'py, PyUntypedArray>;
 /// The C library gives blocks of this size back to the kernel, so results then use [`spares`].
 const LARGE_NBYTES: usize = 64 << 10;
 
-/// A new C-ordered array of plain values, which `fill` is given to write. That says whether all
-/// came from stored objects.
+/// A new C-ordered array of plain values, which `fill` is given to write. `fill` returns whether it
+/// found every object.
 pub fn filled<'py>(
     shape: &[usize],
     dtype: &Bound<'py, PyArrayDescr>,
@@ -78,6 +81,12 @@ pub fn destination<'a>(array: &'a mut NdArray<'_>) -> PyResult<Destination<'a>> 
 pub fn data(array: &NdArray<'_>) -> *mut u8 {
     // SAFETY: the pointer is that of a live array.
     unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+}
+
+/// NumPy's table of C functions, which lasts as long as the process.
+pub fn api_table(py: Python<'_>) -> PyResult<NonNull<*const c_void>> {
+    let capsule = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
+    Ok(capsule.cast::<PyCapsule>()?.pointer_checked(None)?.cast())
 }
 
 fn span(array: &NdArray<'_>) -> PyResult<(*mut u8, Layout)> {

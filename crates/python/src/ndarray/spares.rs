@@ -39,7 +39,8 @@ pub struct Memory {
     pub data: *mut u8,
     pub capacity: usize,
     pub is_zeroed: bool,
-    /// If not, the next such result is better off with fresh zeros, which need not be written.
+    /// Whether its last read found every object. If not, the next such result is better off with
+    /// fresh zeros, which need not be written.
     pub was_filled: bool,
 }
 

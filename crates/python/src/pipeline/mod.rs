@@ -3,7 +3,7 @@
 mod axis;
 mod batch;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -11,10 +11,10 @@ use swath::Cancel;
 use swath::zarr::{Array, Metadata, OpenOptions, Region};
 
 use self::batch::Batch;
-use crate::call::attached;
+use crate::call::{attached, lock};
 use crate::ndarray::NdArray;
 use crate::zarr::Place;
-use crate::zarr::array::{read, with_values};
+use crate::zarr::elements::{read, with_values};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<StoredChunks>()?;
@@ -57,15 +57,14 @@ impl StoredChunks {
 
     /// `None` if the entries are not the parts of one selection of this array.
     fn request(&self, entries: &Bound<'_, PyAny>, drop_axes: Vec<usize>) -> Option<BatchRequest> {
-        let kept = || self.array.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut array = kept().clone();
+        let mut array = lock(&self.array).clone();
         let metadata = array.metadata();
         let batch = Batch::join(&metadata, &self.prefix, entries, &drop_axes)?;
         if batch.reach.iter().zip(metadata.shape()).any(|(reach, len)| reach > len) {
             let grown = metadata.with_lengths(|axis, len| len.max(batch.reach[axis]));
             array =
                 Arc::new(Array::assume(array.location().clone(), grown, array.options().clone()));
-            *kept() = array.clone();
+            *lock(&self.array) = array.clone();
         }
         let work = batch.chunks.saturating_mul(self.chunk_nbytes);
         Some(BatchRequest { array, batch, work, cancel: Cancel::default() })

@@ -3,7 +3,8 @@
 use pyo3::prelude::*;
 use swath::zarr::json;
 
-use super::array::{Array, with_optional_values};
+use super::array::Array;
+use super::elements::with_optional_values;
 use super::options::Description;
 use super::{Place, attribute_change, object, wrap};
 use crate::call::detached;

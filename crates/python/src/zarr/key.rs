@@ -81,15 +81,14 @@ fn index_array(array: &NdArray<'_>, is_from_list: bool) -> PyResult<Index> {
             } else {
                 array.clone().into_any()
             };
-            let mut positions = integers(&stored)?;
+            let (mut positions, stored_shape) = integers(&stored)?;
             if kind == b'u' {
                 positions
-                    .0
                     .iter_mut()
                     .filter(|position| **position < 0)
                     .for_each(|position| *position = i64::MAX);
             }
-            IndexArray::new(positions.0, &positions.1)
+            IndexArray::new(positions, &stored_shape)
                 .and_then(|stored| stored.broadcast_to(array.shape()))
                 .map(Index::Array)
                 .map_err(exception)

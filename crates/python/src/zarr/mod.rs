@@ -1,6 +1,7 @@
 //! Zarr arrays and groups.
 
-pub mod array;
+mod array;
+pub mod elements;
 mod group;
 pub mod key;
 pub mod options;
@@ -108,7 +109,7 @@ impl Place {
         let create = |values: Option<swath::zarr::Values<'_>>| {
             options.create_array(&self.location, &description.0, values)
         };
-        array::with_optional_values(py, data, create).map(Array)
+        elements::with_optional_values(py, data, create).map(Array)
     }
 
     fn create_group(&self, py: Python<'_>, attributes: &str, overwrite: bool) -> PyResult<Group> {
@@ -157,7 +158,8 @@ fn object(text: &str) -> PyResult<Object> {
     attached(|| json::parse_object(text.as_bytes()))
 }
 
-fn name(text: &str) -> PyResult<String> {
+/// The string that this JSON `text` holds.
+fn string(text: &str) -> PyResult<String> {
     attached(|| Ok(json::parse(text.as_bytes())?.as_str().unwrap_or_default().to_owned()))
 }
 
@@ -169,7 +171,7 @@ fn attribute_change(
 ) -> PyResult<impl FnMut(&mut Object) + Send + use<>> {
     let added = object(added)?;
     let removed =
-        removed.map(|keys| keys.iter().map(|key| name(key)).collect::<PyResult<Vec<_>>>());
+        removed.map(|keys| keys.iter().map(|key| string(key)).collect::<PyResult<Vec<_>>>());
     let removed = removed.transpose()?;
     Ok(move |attributes: &mut Object| {
         attributes.retain(|key, _| removed.as_ref().is_some_and(|removed| !removed.contains(key)));

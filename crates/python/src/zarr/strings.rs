@@ -8,7 +8,6 @@ use std::{mem, ptr, slice};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 use swath::zarr::Strings;
 
 use crate::ndarray::{self, NdArray};
@@ -80,8 +79,7 @@ impl<'a, 'py> Held<'a, 'py> {
         if !is_string_type(&array.dtype()) || !array.is_c_contiguous() {
             return Err(PyValueError::new_err("expected a C-ordered array of StringDType"));
         }
-        let capsule = array.py().import("numpy._core.multiarray")?.getattr("_ARRAY_API")?;
-        let table = capsule.cast::<PyCapsule>()?.pointer_checked(None)?.cast::<*const c_void>();
+        let table = ndarray::api_table(array.py())?;
         // SAFETY: the type exists, so this is NumPy 2, whose ABI fixes these slots and signatures.
         unsafe {
             let acquire: unsafe extern "C" fn(*const c_void) -> Allocator =

@@ -1,26 +1,23 @@
 //! Conversions.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+mod foreign;
+
+use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use swath::cli::ByteProgress;
-use swath::store::Location;
-use swath::zarr::convert::{self, Codecs, Lengths, Options, Sharding, Share, Slices, Source, Take};
-use swath::zarr::{ArrayOptions, json};
-use swath::{Error, ErrorKind};
+use swath::zarr::convert::{self, Codecs, Lengths, Options, Sharding, Share, Source};
+use swath::zarr::json;
 
-use crate::call::{attached, detached};
+use self::foreign::{Foreign, Raised};
+use crate::call::{attached, detached, lock};
 use crate::settings::Size;
 use crate::zarr::Place;
-use crate::zarr::array::with_values;
-use crate::zarr::options::{Description, format_of};
+use crate::zarr::options::format_of;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Conversion>()?;
-    module.add_class::<ConversionRun>()?;
-    module.add_class::<ProgressBar>()
+    module.add_class::<ConversionRun>()
 }
 
 /// The fields of a [`Share`], in order.
@@ -167,77 +164,6 @@ impl ConversionRun {
     }
 }
 
-/// The command's progress bar.
-#[pyclass(frozen, module = "swath._swath")]
-struct ProgressBar(Mutex<Option<ByteProgress>>);
-
-#[pymethods]
-impl ProgressBar {
-    #[new]
-    fn new() -> Self {
-        Self(Mutex::new(Some(ByteProgress::default())))
-    }
-
-    fn __call__(&self, done: u64, total: u64) {
-        lock(&self.0).as_ref().inspect(|bar| bar.set(done, total));
-    }
-
-    fn close(&self) {
-        lock(&self.0).take();
-    }
-}
-
-/// An array that Python reads.
-struct Foreign {
-    source: Py<PyAny>,
-    description: ArrayOptions,
-    origin: Option<(Location, String)>,
-    raised: Raised,
-}
-
-impl Foreign {
-    fn new(source: &Bound<'_, PyAny>, raised: Raised) -> PyResult<Self> {
-        let description =
-            source.getattr("description")?.cast_into::<Description>()?.get().0.clone();
-        let origin: Option<(Bound<'_, Place>, String)> = source.getattr("origin")?.extract()?;
-        let origin = origin.map(|(file, name)| (file.get().location.clone(), name));
-        Ok(Self { source: source.clone().unbind(), description, origin, raised })
-    }
-}
-
-impl Slices for Foreign {
-    fn description(&self) -> &ArrayOptions {
-        &self.description
-    }
-
-    fn read(&self, region: &[Range<u64>], take: &mut Take<'_>) -> swath::Result<()> {
-        let bounds = Vec::from_iter(region.iter().map(|range| (range.start, range.end)));
-        self.raised
-            .catch(|py| with_values(&self.source.bind(py).call_method1("read", (bounds,))?, take))
-    }
-
-    fn origin(&self) -> Option<(&Location, &str)> {
-        self.origin.as_ref().map(|(file, name)| (file, &**name))
-    }
-}
-
-/// The first exception from Python code that the engine called, to be raised in place of its error.
-#[derive(Clone, Default)]
-struct Raised(Arc<Mutex<Option<PyErr>>>);
-
-impl Raised {
-    fn catch(&self, call: impl FnOnce(Python<'_>) -> PyResult<()>) -> swath::Result<()> {
-        Python::attach(call).map_err(|error| {
-            lock(&self.0).get_or_insert(error);
-            Error::new(ErrorKind::Interrupted, "stopped by an exception")
-        })
-    }
-
-    fn or(&self, outcome: PyResult<()>) -> PyResult<()> {
-        outcome.map_err(|error| lock(&self.0).take().unwrap_or(error))
-    }
-}
-
 impl Shape {
     fn parse(self) -> swath::Result<Lengths> {
         match self {
@@ -259,10 +185,6 @@ impl Compressors {
                 .map(Codecs::These),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn ended() -> PyErr {
