@@ -65,6 +65,7 @@ def test_inner_chunks_must_fit_their_shard(tmp_path, chunks, nearest):
         {"dtype": object},
         {"dtype": np.longdouble},
         {"dimension_names": ["a", "b"]},
+        {"zarr_format": 2, "dimension_names": ["a", "b"]},
         {"zarr_format": 2, "shards": (4,)},
         {"zarr_format": 4},
         {"data": np.zeros(3)},

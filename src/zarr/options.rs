@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::chunks::KeyEncoding;
 use super::document::Document;
-use super::json::{Object, extension, object};
+use super::json::{Object, extension, object, unexpected};
 use super::metadata::spelling::{automatic, spell};
 use super::metadata::{V2_DIMENSIONS, fill};
 use super::{DataType, Element, Format, Metadata, defaults};
@@ -118,6 +118,11 @@ impl ArrayOptions {
     pub fn metadata(&self) -> Result<Metadata> {
         if self.data_type.size() == Some(0) || self.chunks.iter().flatten().any(|&len| len == 0) {
             return Err(Error::invalid("neither an element nor a chunk can have a length of zero"));
+        }
+        if let Some(names) = self.dimension_names.as_ref().filter(|it| it.len() != self.shape.len())
+        {
+            let expected = format!("a list of {} names", self.shape.len());
+            return Err(unexpected("dimension_names", &expected, Some(&json!(names))));
         }
         let mut attributes = self.attributes.clone();
         let fields = match self.format {
