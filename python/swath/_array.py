@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from swath import _dtypes, _swath
 from swath._node import Node
+from swath._shapes import lengths
 
 Rule = Literal["numpy", "outer", "vectorized", "blocks"]
 
@@ -225,17 +225,6 @@ class Indexer:
     def read(self, selection: Any, *, out: Any = None) -> Any:
         """As `Array.read`."""
         return self._array._read(selection, self._rule, out)
-
-
-def lengths(shape: Any, what: str) -> list[int]:
-    """A shape, given as one length or as several."""
-    try:
-        found = [*map(operator.index, shape if np.iterable(shape) else [shape])]
-        if not found or (min(found) >= 0 and max(found) < 2**63):
-            return found
-    except TypeError:
-        pass
-    raise ValueError(f"{what} must be integers from 0 to 2**63 - 1, not {shape!r}")
 
 
 def _output(out: Any, dtype: np.dtype[Any]) -> NDArray[Any] | None:

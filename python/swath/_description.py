@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swath import _dtypes, _swath
-from swath._array import lengths
 from swath._attributes import attributes_json, to_json
+from swath._shapes import lengths
 
 
 class ArrayKeywords(TypedDict, total=False):

@@ -30,7 +30,7 @@ def summary(node: Any) -> str:
 def _properties(array: Array) -> Mapping[str, object]:
     return {
         "shape": array.shape,
-        "dimensions": ", ".join(name or "_" for name in array._native.dimension_names or ()) or None,
+        "dimensions": ", ".join(name or "_" for name in array.dimension_names or ()) or None,
         "type": array.dtype,
         "chunks": array.chunks,
         "shards": array.shards,

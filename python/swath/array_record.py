@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from swath import _swath
-from swath._location import engine_options
+from swath._location import PathOrUrl, StorageOptions, engine_options
 from swath._patterns import matches
 
 __all__ = [
@@ -30,7 +30,6 @@ __all__ = [
     "recover",
 ]
 
-_Path = str | os.PathLike[str]
 _Part = tuple[str, tuple[int, int] | None]
 
 # glibc gives freed memory back to the kernel beyond twice the largest block yet freed, counting blocks under
@@ -81,10 +80,10 @@ class ArrayRecordWriter(_swath.RecordWriter):
 
     def __init__(
         self,
-        path: _Path,
+        path: PathOrUrl,
         options: str = "",
         *,
-        storage_options: Mapping[str, object] | None = None,
+        storage_options: StorageOptions | None = None,
         **_ignored: object,
     ) -> None:
         self._path = os.fspath(path)
@@ -127,11 +126,11 @@ class ArrayRecordReader(_swath.RecordReader):
 
     def __init__(
         self,
-        path: _Path,
+        path: PathOrUrl,
         options: str = "",
         file_reader_buffer_size: int | None = None,
         *,
-        storage_options: Mapping[str, object] | None = None,
+        storage_options: StorageOptions | None = None,
         **_ignored: object,
     ) -> None:
         path = os.fspath(path)
@@ -180,10 +179,10 @@ class ArrayRecordDataSource(_swath.RecordSource):
 
     def __init__(
         self,
-        paths: _Path | FileInstruction | Sequence[_Path | FileInstruction],
+        paths: PathOrUrl | FileInstruction | Sequence[PathOrUrl | FileInstruction],
         reader_options: Mapping[str, object] | None = None,
         *,
-        storage_options: Mapping[str, object] | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         items = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
         if len(items) == 0:
@@ -249,7 +248,7 @@ class Recovery(Iterator[bytes]):
         return [Loss(*fields) for fields in self._native.losses()]
 
 
-def recover(path: _Path, *, storage_options: Mapping[str, object] | None = None) -> Recovery:
+def recover(path: PathOrUrl, *, storage_options: StorageOptions | None = None) -> Recovery:
     """Yield the records that survive in a cut, damaged or unfinished file, in order.
 
     Each has passed its hashes. If `path` does not exist, this reads what an unfinished writer of it left.
