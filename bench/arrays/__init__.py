@@ -1,6 +1,17 @@
 """Work on Zarr arrays: layouts, each library's best way to do it, and the cases built from them."""
 
-from .layout import EMBEDDINGS, FIELD, LABELS, VOLUME, Layout
+from .layout import EMBEDDINGS, FIELD, FIELD_V2, LABELS, SMALL_CHUNKS, VOLUME, Layout
 from .libraries import BULK_PEERS, PACKAGES, PEERS
 
-__all__ = ["BULK_PEERS", "EMBEDDINGS", "FIELD", "LABELS", "PACKAGES", "PEERS", "VOLUME", "Layout"]
+__all__ = [
+    "BULK_PEERS",
+    "EMBEDDINGS",
+    "FIELD",
+    "FIELD_V2",
+    "LABELS",
+    "PACKAGES",
+    "PEERS",
+    "SMALL_CHUNKS",
+    "VOLUME",
+    "Layout",
+]

@@ -60,28 +60,28 @@ def read_each(
             return list(itertools.chain.from_iterable(pool.map(read_share, range(threads))))
         return [reader() for reader in readers]
 
-    return _chilled(Trial(run, _expecting(layout, selections), count=count), layout, cold)
+    return _chilled(Trial(run, expecting(layout, selections), count=count), layout, cold)
 
 
 def read_batch(context: Context, layout: Layout, shape: Shape, *, count: int) -> Trial:
     """Reads `count` boxes in one call."""
     library, array = _open(context, layout)
-    origins = _origins(layout, shape, count)
-    check = _expecting(layout, [box(origin, shape) for origin in origins.tolist()])
+    origins = random_origins(layout, shape, count)
+    check = expecting(layout, [box(origin, shape) for origin in origins.tolist()])
     return Trial(lambda: library.patches(array, origins, shape), check)
 
 
 def gather(context: Context, layout: Layout, *, count: int) -> Trial:
     """Reads `count` rows in one call."""
     library, array = _open(context, layout)
-    rows = _rng().choice(len(layout.data()), count, replace=False)
+    rows = random_rows(layout, count)
     return _reading(lambda: library.rows(array, rows), layout, rows)
 
 
 def read_points(context: Context, layout: Layout, *, count: int) -> Trial:
     """Reads `count` items in one call."""
     library, array = _open(context, layout)
-    points = tuple(_origins(layout, (1,) * len(layout.chunks), count).T.copy())
+    points = tuple(random_origins(layout, (1,) * len(layout.chunks), count).T.copy())
     return _reading(lambda: library.points(array, points), layout, points)
 
 
@@ -159,6 +159,21 @@ def walk(context: Context, group: Callable[[], Path], shapes: dict[str, Shape]) 
     return Trial(lambda: library.shapes(path), lambda found: np.testing.assert_equal(found, shapes))
 
 
+def random_origins(layout: Layout, shape: Shape, count: int) -> np.ndarray:
+    """The first corners of `count` boxes of `shape`."""
+    return _rng().integers(np.subtract(layout.data().shape, shape), size=(count, len(shape)), endpoint=True)
+
+
+def random_rows(layout: Layout, count: int) -> np.ndarray:
+    """`count` different positions along the first axis."""
+    return _rng().choice(len(layout.data()), count, replace=False)
+
+
+def expecting(layout: Layout, selections: list[Selection]) -> Callable[[Any], None]:
+    """The check of a stack of `selections`."""
+    return lambda found: expect_equal(found, np.stack([layout.data()[each] for each in selections]))
+
+
 @functools.cache
 def _library(name: str) -> Library:
     return LIBRARIES[name]()
@@ -182,10 +197,6 @@ def _reading(run: Callable[[], Any], layout: Layout, selection: Any) -> Trial:
     return Trial(run, lambda found: expect_equal(found, layout.data()[selection]))
 
 
-def _expecting(layout: Layout, selections: list[Selection]) -> Callable[[Any], None]:
-    return lambda found: expect_equal(found, np.stack([layout.data()[each] for each in selections]))
-
-
 def _chilled(trial: Trial, layout: Layout, cold: bool) -> Trial:
     return replace(trial, reset=lambda: evict(layout.stored())) if cold else trial
 
@@ -202,19 +213,15 @@ def _read_back(context: Context, path: Path, expected: np.ndarray) -> None:
 
 def _selections(layout: Layout, shape: tuple[int | None, ...] | None, count: int) -> list[Selection]:
     if shape is None:
-        origins = _origins(layout, layout.chunks, count) // layout.chunks * layout.chunks
+        origins = random_origins(layout, layout.chunks, count) // layout.chunks * layout.chunks
         return [box(origin, layout.chunks) for origin in origins.tolist()]
     lengths = tuple(length or whole for length, whole in zip(shape, layout.data().shape, strict=True))
     return [
         tuple(
             at if length == 1 else slice(at, at + length) for at, length in zip(origin, lengths, strict=True)
         )
-        for origin in _origins(layout, lengths, count).tolist()
+        for origin in random_origins(layout, lengths, count).tolist()
     ]
-
-
-def _origins(layout: Layout, shape: Shape, count: int) -> np.ndarray:
-    return _rng().integers(np.subtract(layout.data().shape, shape), size=(count, len(shape)), endpoint=True)
 
 
 def _rng() -> np.random.Generator:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import Suite, Target, cached, data
-from bench.arrays import FIELD, LABELS, PACKAGES, PEERS, VOLUME, Layout
+from bench.arrays import FIELD, FIELD_V2, LABELS, PACKAGES, PEERS, SMALL_CHUNKS, VOLUME, Layout
 from bench.arrays.cases import append, read, read_each, read_masked, read_points, walk, write
 
 suite = Suite(
@@ -49,15 +49,13 @@ def hierarchy(consolidated: bool) -> Path:
     return cached("hierarchy-consolidated.zarr" if consolidated else "hierarchy.zarr", build)
 
 
-V2 = FIELD.but(shards=None, codec="blosc", zarr_format=2)
 SMALL_FILES = Layout(maps, (4, 32, 32))
 STRINGS = Layout(phrases, (25_000,))
-SMALL_CHUNKS = VOLUME.but(chunks=(16, 16, 16))
 STRING_PEERS = [peer for peer in PEERS if not peer.startswith("tensorstore")]
 
-suite.add("v2 with Blosc", "read v2 field", read, V2)
-suite.add("v2 with Blosc", "48³ patch of v2 field", read_each, V2, (48, 48, 48), count=12)
-suite.add("v2 with Blosc", "write v2 field", write, V2)
+suite.add("v2 with Blosc", "read v2 field", read, FIELD_V2)
+suite.add("v2 with Blosc", "48³ patch of v2 field", read_each, FIELD_V2, (48, 48, 48), count=12)
+suite.add("v2 with Blosc", "write v2 field", write, FIELD_V2)
 
 suite.add("many small files", "read 1,024 files", read, SMALL_FILES)
 suite.add("many small files", "time series across 16 files", read_each, SMALL_FILES, (None, 1, 1), count=16)

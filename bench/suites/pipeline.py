@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bench import SWATH, Context, Suite, Target, Trial
-from bench.arrays import EMBEDDINGS, FIELD, LABELS, VOLUME
+from bench.arrays import EMBEDDINGS, FIELD, FIELD_V2, LABELS, SMALL_CHUNKS, VOLUME
 from bench.arrays.cases import gather, read, read_each, read_points, update, write
 
 PEERS = ["zarrs", "zarr-fused", "zarr"]
@@ -29,9 +29,6 @@ def add(kind: str, name: str, case: Callable[..., Trial], *args: Any, **kwargs: 
 
     suite.add(kind, name, prepare, *args, **kwargs)
 
-
-FIELD_V2 = FIELD.but(shards=None, codec="blosc", zarr_format=2)
-SMALL_CHUNKS = VOLUME.but(chunks=(16, 16, 16))
 
 add("large reads", "read volume, zstd", read, VOLUME, peers=BULK_PEERS)
 add("large reads", "read field, v2, Blosc", read, FIELD_V2)

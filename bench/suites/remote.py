@@ -14,6 +14,7 @@ import numpy as np
 
 from bench import SWATH, Context, Suite, Target, Trial, expect_equal
 from bench.arrays import EMBEDDINGS, PACKAGES, VOLUME
+from bench.arrays.cases import expecting, random_origins, random_rows
 from bench.arrays.layout import Layout, Shape
 from bench.arrays.libraries import LIBRARIES, Library, Selection, box
 from bench.files import DATA
@@ -107,13 +108,8 @@ def _open(context: Context, layout: Layout) -> tuple[Library, Any]:
     return library, library.zarr.open_array(library.zarr.storage.ObjectStore(store, read_only=True), mode="r")
 
 
-def _origins(layout: Layout, count: int) -> np.ndarray:
-    limits = np.subtract(layout.data().shape, PATCH)
-    return np.random.default_rng(1).integers(limits, size=(count, len(PATCH)), endpoint=True)
-
-
 def _expecting_patches(layout: Layout, origins: np.ndarray) -> Callable[[Any], None]:
-    return lambda found: expect_equal(found, np.stack([layout.data()[box(at, PATCH)] for at in origins]))
+    return expecting(layout, [box(origin, PATCH) for origin in origins.tolist()])
 
 
 def read_whole(context: Context, layout: Layout) -> Trial:
@@ -122,19 +118,19 @@ def read_whole(context: Context, layout: Layout) -> Trial:
 
 
 def read_patches(context: Context, layout: Layout, count: int) -> Trial:
-    (library, array), origins = _open(context, layout), _origins(layout, count)
+    (library, array), origins = _open(context, layout), random_origins(layout, PATCH, count)
     readers = [library.reader(array, box(origin, PATCH)) for origin in origins.tolist()]
     return Trial(lambda: [read() for read in readers], _expecting_patches(layout, origins), count=count)
 
 
 def read_batch(context: Context, layout: Layout, count: int) -> Trial:
-    (library, array), origins = _open(context, layout), _origins(layout, count)
+    (library, array), origins = _open(context, layout), random_origins(layout, PATCH, count)
     return Trial(lambda: library.patches(array, origins, PATCH), _expecting_patches(layout, origins))
 
 
 def gather(context: Context, layout: Layout, count: int) -> Trial:
     library, array = _open(context, layout)
-    rows = np.random.default_rng(1).choice(len(layout.data()), count, replace=False)
+    rows = random_rows(layout, count)
     return Trial(lambda: library.rows(array, rows), lambda found: expect_equal(found, layout.data()[rows]))
 
 

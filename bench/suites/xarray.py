@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench import SWATH, Context, Suite, Target, Trial, cached, data, expect_equal
-from bench.arrays import FIELD
+from bench.arrays import FIELD, FIELD_V2
 from bench.arrays.libraries import LIBRARIES
 
 suite = Suite(
@@ -20,7 +20,7 @@ suite = Suite(
     position=71,
 )
 
-LAYOUTS = {"sharded": FIELD, "v2": FIELD.but(shards=None, codec="blosc", zarr_format=2)}
+LAYOUTS = {"sharded": FIELD, "v2": FIELD_V2}
 STATIONS = np.random.default_rng(1).integers((256, 512), size=(20, 2)).T
 POINTS = np.random.default_rng(1).integers((256, 256, 512), size=(200, 3)).T
 

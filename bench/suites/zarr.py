@@ -1,7 +1,16 @@
 """Sharded Zarr v3 on local disk: every library reads the same files, and writes with the same codecs."""
 
 from bench import Suite, Target
-from bench.arrays import BULK_PEERS, EMBEDDINGS, FIELD, LABELS, PACKAGES, PEERS, VOLUME
+from bench.arrays import (
+    BULK_PEERS,
+    EMBEDDINGS,
+    FIELD,
+    LABELS,
+    PACKAGES,
+    PEERS,
+    SMALL_CHUNKS,
+    VOLUME,
+)
 from bench.arrays.cases import gather, read, read_batch, read_each, update, write
 
 suite = Suite(
@@ -15,7 +24,6 @@ suite = Suite(
 VOLUME_BLOSC, VOLUME_RAW = VOLUME.but(codec="blosc"), VOLUME.but(codec="none")
 FIELD_BLOSC, FIELD_RAW = FIELD.but(codec="blosc"), FIELD.but(codec="none")
 EMBEDDINGS_RAW = EMBEDDINGS.but(codec="none")
-SMALL_CHUNKS = VOLUME.but(chunks=(16, 16, 16))
 PATCH, PLANE, SERIES, ROW = (48, 48, 48), (1, None, None), (None, 1, 1), (1, None)
 
 suite.add("whole reads", "read volume, zstd", read, VOLUME)
