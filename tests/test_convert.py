@@ -199,6 +199,24 @@ def test_xarray_sees_the_same_tree(dataset, tmp_path, before, after, chunks):
     assert target["a/b/packed"].chunks == ((6, 3) if chunks else (3, 4))
 
 
+@pytest.mark.parametrize(("version", "document"), [(2, ".zarray"), (3, "zarr.json")])
+def test_a_published_array_with_only_consolidated_metadata_is_converted(web, tmp_path, version, document):
+    swath.create_group(web.folder / "g", zarr_format=version).create_array("a", data=MAPS)
+    swath.consolidate(web.folder / "g")
+    (web.folder / "g/a" / document).unlink()
+    np.testing.assert_array_equal(swath.open(web / "g")["a"][...], MAPS)
+    np.testing.assert_array_equal(swath.convert(web / "g", tmp_path / "b")["a"][...], MAPS)
+
+
+def test_a_published_array_that_is_removed_meanwhile_gives_no_target(web, tmp_path):
+    array = swath.create_group(web.folder / "g").create_array("a", data=MAPS)
+    swath.consolidate(web.folder / "g")
+    with pytest.raises(FileNotFoundError):
+        swath.convert(web / "g", tmp_path / "b", progress=lambda *_: shutil.rmtree(array.path, True))
+    with pytest.raises(FileNotFoundError):
+        swath.open(tmp_path / "b")
+
+
 def test_a_member_that_stale_consolidated_metadata_lacks_is_converted(tmp_path):
     zarr.consolidate_metadata(zarr.create_group(tmp_path / "a").store)
     zarr.create_array(tmp_path / "a/late", data=MAPS)

@@ -62,6 +62,11 @@ impl Array {
         }
     }
 
+    /// Notes that the metadata came from a consolidated copy, which may be all that is stored.
+    pub(super) fn known_by_copy(self) -> Self {
+        Self { watch: Some(Watch::new(Seen::Copy)), ..self }
+    }
+
     /// Where it is.
     pub fn location(&self) -> &Location {
         &self.location

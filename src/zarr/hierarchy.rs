@@ -14,7 +14,10 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Member {
     pub path: String,
     pub document: Document,
+    /// Whether it holds consolidated metadata.
     pub is_consolidated: bool,
+    /// Whether its document came from that of a group above it.
+    is_copy: bool,
 }
 
 /// The node at `root` and all below it, sorted by path, so the root comes first.
@@ -28,6 +31,7 @@ pub(crate) fn members(root: &Location) -> Result<Vec<Member>> {
         path,
         document,
         is_consolidated: consolidated.is_some(),
+        is_copy: false,
     };
     let mut members = vec![member((String::new(), loaded))];
     if members[0].document.is_array {
@@ -37,8 +41,8 @@ pub(crate) fn members(root: &Location) -> Result<Vec<Member>> {
         Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
             let snapshot = Snapshot::new(root, format, found, consolidated::changes())?;
             for (path, copy) in snapshot.members()?.iter().flat_map(|copies| copies.iter()) {
-                let document = snapshot.document(path, copy)?;
-                members.push(Member { path: path.clone(), document, is_consolidated: false });
+                let (path, document) = (path.clone(), snapshot.document(path, copy)?);
+                members.push(Member { path, document, is_consolidated: false, is_copy: true });
             }
         }
         _ => members.extend(
@@ -53,7 +57,8 @@ impl Member {
     pub fn array(&self, root: &Location) -> Result<Array> {
         let location = root.join(&self.path);
         let metadata = Metadata::found_at(&location, self.document.clone())?;
-        Ok(Array::new(metadata, location, node::Access::new(OpenOptions::default())))
+        let array = Array::new(metadata, location, node::Access::new(OpenOptions::default()));
+        Ok(if self.is_copy { array.known_by_copy() } else { array })
     }
 }
 

@@ -7,7 +7,6 @@ use super::consolidated::{self, Change};
 use super::document::{self, Document, Loaded, ZATTRS};
 use super::json::Object;
 use super::snapshot::Snapshot;
-use super::watch::{Seen, Watch};
 use super::{Array, Format, Group, Metadata};
 use crate::store::{Batch, Locate, Location};
 use crate::{Error, ErrorKind, Result, Settings};
@@ -102,11 +101,8 @@ impl Node {
         if !document.is_array {
             return Ok(Self::Group(Group::new(location, document, access, snapshot)));
         }
-        let mut array = Array::new(Metadata::found_at(&location, document)?, location, access);
-        if snapshot.is_some() {
-            array.watch = Some(Watch::new(Seen::Copy));
-        }
-        Ok(Self::Array(array))
+        let array = Array::new(Metadata::found_at(&location, document)?, location, access);
+        Ok(Self::Array(if snapshot.is_some() { array.known_by_copy() } else { array }))
     }
 
     /// Where it is.

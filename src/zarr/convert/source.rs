@@ -161,7 +161,7 @@ impl Input {
         }
     }
 
-    /// Fails if a local array has been removed or replaced, since its chunks then read as missing.
+    /// Fails if a Zarr array has been removed or replaced, since its chunks then read as missing.
     pub fn check_still_there(&self) -> Result<()> {
         if let Self::Zarr(array, _) = self { array.check_not_replaced() } else { Ok(()) }
     }
@@ -177,6 +177,10 @@ impl Input {
                         sum = sum.wrapping_add(digest((at, len, edition)));
                         visit(&metadata.encoding.grid.object_elements(at));
                     })?;
+                if !is_listed {
+                    // It may be known only by a copy. Its own document is missed later only if seen now.
+                    array.check_not_replaced()?;
+                }
                 Ok((is_listed.then_some(sum), is_listed))
             }
             Self::Npy(npy) => Ok((npy.location.edition()?, false)),
