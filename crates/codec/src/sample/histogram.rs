@@ -19,10 +19,11 @@ impl Histogram {
     pub fn of(data: &[u8]) -> Self {
         // Neighbours are often equal, and counting them in one place would make each wait for the one before.
         let mut tallies = [[0; 256]; 4];
-        let (fours, rest) = data.as_chunks::<4>();
-        for four in fours {
-            for (tally, &byte) in tallies.iter_mut().zip(four) {
-                tally[usize::from(byte)] += 1;
+        // Where a load must wait for the addresses of earlier stores, one for each byte would be a chain.
+        let (groups, rest) = data.as_chunks::<16>();
+        for &group in groups {
+            for word in bytemuck::cast::<_, [u64; 2]>(group) {
+                (0..8).for_each(|at| tallies[at % 4][usize::from((word >> (8 * at)) as u8)] += 1);
             }
         }
         let mut histogram =

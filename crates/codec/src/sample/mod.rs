@@ -35,6 +35,16 @@ pub fn places(len: usize, itemsize: usize) -> impl ExactSizeIterator<Item = Rang
     })
 }
 
+/// Where `count` runs of `run_len` start, one in each equal part of `len`, which is at least as long as all of them.
+///
+/// An even step would keep to one column of an array. Multiples of the golden ratio keep to none.
+pub(crate) fn scattered(len: usize, count: usize, run_len: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |index| {
+        let [start, end] = [index, index + 1].map(|index| index * len / count);
+        start + (index * 40_503 % 65_536) * (end - start - run_len + 1) / 65_536
+    })
+}
+
 /// False if a general codec would shrink `data` by under 2%. Input no longer than the samples is always worth a try.
 pub fn worth_compressing(data: &[u8]) -> bool {
     data.len() <= NSAMPLES * SAMPLE_NBYTES || !is_noise(data)

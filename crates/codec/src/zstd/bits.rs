@@ -27,6 +27,12 @@ impl<'a> Writer<'a> {
         self.npending %= 8;
     }
 
+    /// Goes on after `at` whole bytes and the `npending` bits of `pending`, which are fewer than eight.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn resume(dst: &'a mut [u8], at: usize, pending: u64, npending: u32) -> Self {
+        Self { dst, at, pending, npending }
+    }
+
     /// The number of bytes written, the last perhaps in part.
     pub(super) fn len(&self) -> usize {
         self.at + usize::from(self.npending > 0)

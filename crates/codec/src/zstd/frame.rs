@@ -5,11 +5,15 @@
 //! block = u24 (last: 1 bit, kind: 2 bits, size: 21 bits) | body
 //! ```
 
+use std::ops::Range;
+
 use xxhash_rust::xxh64::xxh64;
+
+use crate::matches::is_run;
 
 /// The most that a block decodes to.
 pub(crate) const BLOCK_LEN: usize = 128 << 10;
-pub(super) const BLOCK_HEADER_LEN: usize = 3;
+const BLOCK_HEADER_LEN: usize = 3;
 pub(super) const MAX_HEADER_LEN: usize = 14;
 
 const MAGIC: [u8; 4] = 0xfd2f_b528_u32.to_le_bytes();
@@ -17,7 +21,6 @@ const SINGLE_SEGMENT: u8 = 0x20;
 const CHECKSUM: u8 = 0x04;
 /// The reserved bit, and the size of a dictionary's id.
 const UNUSUAL: u8 = 0x0b;
-const WINDOW_OF_ONE_BLOCK: u8 = (BLOCK_LEN.ilog2() as u8 - 10) << 3;
 
 /// A frame that has no dictionary, and is all of its input.
 pub(super) struct Frame<'a> {
@@ -86,14 +89,28 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Writes `plain` as a frame of raw blocks, and returns its size. `dst` must hold [`bound`](super::bound) bytes.
-pub(super) fn write_raw(plain: &[u8], checksum: bool, dst: &mut [u8]) -> usize {
-    let mut at = write_header(plain.len(), checksum, dst);
-    let nblocks = plain.len().div_ceil(BLOCK_LEN).max(1);
-    for index in 0..nblocks {
-        let block = &plain[index * BLOCK_LEN..plain.len().min((index + 1) * BLOCK_LEN)];
-        at += write_block_header(Kind::Raw, block.len(), index + 1 == nblocks, &mut dst[at..]);
-        at += put(block, &mut dst[at..]);
+/// Writes `plain`, which is not empty, as a frame and returns its size. Each block is a run, or else the body that
+/// `compress` writes for that part of `plain` if that is shorter, or else raw. No match may reach back further than
+/// `window`, which is a power of two and at least a block.
+pub(super) fn write(
+    plain: &[u8],
+    window: usize,
+    checksum: bool,
+    dst: &mut [u8],
+    mut compress: impl FnMut(Range<usize>, &mut [u8]) -> Option<usize>,
+) -> usize {
+    let mut at = write_header(plain.len(), window, checksum, dst);
+    for (start, block) in (0..).step_by(BLOCK_LEN).zip(plain.chunks(BLOCK_LEN)) {
+        let (header, body) = dst[at..].split_at_mut(BLOCK_HEADER_LEN);
+        let end = start + block.len();
+        let (kind, size, body_len) = if is_run(block) {
+            (Kind::Run, block.len(), put(&block[..1], body))
+        } else if let Some(len) = compress(start..end, body).filter(|&len| len < block.len()) {
+            (Kind::Compressed, len, len)
+        } else {
+            (Kind::Raw, block.len(), put(block, body))
+        };
+        at += write_block_header(kind, size, end == plain.len(), header) + body_len;
     }
     if checksum {
         at += put(&checksum_of(plain), &mut dst[at..]);
@@ -105,8 +122,7 @@ pub(super) fn checksum_of(plain: &[u8]) -> [u8; 4] {
     (xxh64(plain, 0) as u32).to_le_bytes()
 }
 
-/// Writes the header of a frame whose blocks do not refer to each other, and returns its size.
-pub(super) fn write_header(content_len: usize, checksum: bool, dst: &mut [u8]) -> usize {
+fn write_header(content_len: usize, window: usize, checksum: bool, dst: &mut [u8]) -> usize {
     let (field_log, stated) = match content_len as u64 {
         len @ ..256 => (0, len),
         len @ ..65792 => (1, len - 256),
@@ -116,14 +132,14 @@ pub(super) fn write_header(content_len: usize, checksum: bool, dst: &mut [u8]) -
     let descriptor = field_log << 6 | if checksum { CHECKSUM } else { 0 };
     let mut at = put(&MAGIC, dst);
     // A single segment's window is its whole content, which streaming readers refuse when it is large.
-    at += match content_len <= BLOCK_LEN {
+    at += match content_len <= window {
         true => put(&[descriptor | SINGLE_SEGMENT], &mut dst[at..]),
-        false => put(&[descriptor, WINDOW_OF_ONE_BLOCK], &mut dst[at..]),
+        false => put(&[descriptor, (window.ilog2() as u8 - 10) << 3], &mut dst[at..]),
     };
     at + put(&stated.to_le_bytes()[..1 << field_log], &mut dst[at..])
 }
 
-pub(super) fn write_block_header(kind: Kind, size: usize, last: bool, dst: &mut [u8]) -> usize {
+fn write_block_header(kind: Kind, size: usize, last: bool, dst: &mut [u8]) -> usize {
     let header = (size as u32) << 3 | (kind as u32) << 1 | u32::from(last);
     put(&header.to_le_bytes()[..BLOCK_HEADER_LEN], dst)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::frame::{Kind, put};
 use super::huffman::{self, Code};
-use crate::sample::Histogram;
+use crate::sample::{self, Histogram};
 
 /// The fourth kind is coded as the section before.
 const RAW: u8 = 0;
@@ -72,7 +72,7 @@ impl<'a> Section<'a> {
 
 /// Writes up to a block of literals, with a code of their own if that pays, and returns the section's size.
 pub(super) fn write(src: &[u8], dst: &mut [u8]) -> usize {
-    let histogram = Histogram::of(src);
+    let histogram = sampled(src).unwrap_or_else(|| Histogram::of(src));
     // A description takes some 40 bytes, and microseconds at both ends.
     let saving = src.len() as f32 * (1.0 - histogram.huffman_bits() / 8.0);
     let code = (saving > 60.0).then(|| Code::fit(histogram.counts(), src.len())).flatten();
@@ -86,6 +86,22 @@ pub(super) fn write(src: &[u8], dst: &mut [u8]) -> usize {
             };
             put(&header.to_le_bytes()[..header_len], dst) + put(src, &mut dst[header_len..])
         })
+}
+
+/// Counts for many literals that use nearly all values, from a part of them. Every value is given a count.
+fn sampled(src: &[u8]) -> Option<Histogram> {
+    const NRUNS: usize = 512;
+    const RUN_LEN: usize = 32;
+    let runs = Some(src.as_chunks::<RUN_LEN>().0).filter(|runs| runs.len() >= 2 * NRUNS)?;
+    let mut sample = [[0; RUN_LEN]; NRUNS];
+    for (run, at) in sample.iter_mut().zip(sample::scattered(runs.len(), NRUNS, 1)) {
+        *run = runs[at];
+    }
+    let mut histogram = Histogram::of(sample.as_flattened());
+    let missing: Vec<u8> =
+        (0..=u8::MAX).filter(|&byte| histogram.counts()[usize::from(byte)] == 0).collect();
+    histogram.add(&missing);
+    (missing.len() <= 16).then_some(histogram)
 }
 
 /// Writes up to a block of literals with `code`, and returns the section's size; the section is valid only if that

@@ -10,12 +10,13 @@ mod fse;
 mod huffman;
 mod library;
 mod literals;
+mod noisy;
 mod planes;
 mod sequences;
 
 use self::frame::Frame;
 pub(crate) use self::planes::{PlaneCoder, compress_constant};
-pub(crate) use self::sequences::{compress as compress_runs, max_len as max_runs_len};
+pub(crate) use self::sequences::runs::{compress as compress_runs, max_len as max_runs_len};
 use crate::need::Need;
 use crate::{Error, Result, Scratch, sample, size};
 
@@ -45,10 +46,15 @@ pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
 
 pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
     let bound = bound(plain.len());
+    if !sample::worth_compressing(plain) {
+        let store =
+            |dst: &mut [u8]| frame::write(plain, frame::BLOCK_LEN, checksum, dst, |_, _| None);
+        return out.append_with(bound, |dst| Ok(store(dst)));
+    }
+    if matches!(level, 0 | noisy::LEVEL) && noisy::encode(plain, checksum, out)? {
+        return Ok(());
+    }
     out.append_with(bound, |dst| {
-        if !sample::worth_compressing(plain) {
-            return Ok(frame::write_raw(plain, checksum, dst));
-        }
         library::compress(plain, dst, level, checksum)?.ok_or(Error::OutOfMemory(bound))
     })
 }

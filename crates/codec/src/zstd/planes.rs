@@ -1,6 +1,6 @@
 //! Frames with no matches, for planes whose bytes are skewed but do not repeat.
 
-use super::frame::{self, BLOCK_HEADER_LEN, BLOCK_LEN, Kind, put};
+use super::frame::{self, BLOCK_LEN, put};
 use super::huffman::Code;
 use super::literals::write_coded;
 use crate::matches::is_run;
@@ -20,10 +20,12 @@ impl PlaneCoder {
     /// Writes `src`, which is not empty, as a frame and returns its size. `dst` must be longer than `src` by half a
     /// block (or half of `src`) and 512 bytes.
     pub(crate) fn compress(&mut self, src: &[u8], dst: &mut [u8]) -> usize {
-        write_frame(src, dst, |block, body| self.compress_block(block, body))
+        frame::write(src, BLOCK_LEN, false, dst, |block, body| {
+            self.compress_block(&src[block], body)
+        })
     }
 
-    /// Writes the body of a compressed block, and returns its size if that is less than the input's.
+    /// Writes the body of a compressed block, and returns its size.
     fn compress_block(&mut self, src: &[u8], dst: &mut [u8]) -> Option<usize> {
         if self.code.is_none() {
             self.code = Code::fit(&widened(self.sample.counts()), src.len());
@@ -34,7 +36,7 @@ impl PlaneCoder {
                 write_coded(src, self.code.as_ref()?, dst)
             })?;
         const NO_SEQUENCES: [u8; 1] = [0];
-        Some(len + put(&NO_SEQUENCES, &mut dst[len..])).filter(|&len| len < src.len())
+        Some(len + put(&NO_SEQUENCES, &mut dst[len..]))
     }
 
     /// Makes a code that also has the bytes of `src` that the sample missed.
@@ -61,29 +63,7 @@ fn widened(counts: &[u32; 256]) -> [u32; 256] {
 
 /// If `src` repeats one byte, writes a frame that says so and returns its size.
 pub(crate) fn compress_constant(src: &[u8], dst: &mut [u8]) -> Option<usize> {
-    is_run(src).then(|| write_frame(src, dst, |_, _| None))
-}
-
-/// Writes each block as a run, or else as `compress` does, or else raw.
-fn write_frame(
-    src: &[u8],
-    dst: &mut [u8],
-    mut compress: impl FnMut(&[u8], &mut [u8]) -> Option<usize>,
-) -> usize {
-    let (mut at, mut left) = (frame::write_header(src.len(), false, dst), src.len());
-    for block in src.chunks(BLOCK_LEN) {
-        let (header, body) = dst[at..].split_at_mut(BLOCK_HEADER_LEN);
-        let (kind, size, body_len) = if is_run(block) {
-            (Kind::Run, block.len(), put(&block[..1], body))
-        } else if let Some(len) = compress(block, body) {
-            (Kind::Compressed, len, len)
-        } else {
-            (Kind::Raw, block.len(), put(block, body))
-        };
-        left -= block.len();
-        at += frame::write_block_header(kind, size, left == 0, header) + body_len;
-    }
-    at
+    is_run(src).then(|| frame::write(src, BLOCK_LEN, false, dst, |_, _| None))
 }
 
 #[cfg(test)]

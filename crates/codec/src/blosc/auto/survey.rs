@@ -1,6 +1,6 @@
 //! What the samples of a chunk say about it, whole and plane by plane.
 
-use crate::sample::{Estimate, Histogram, NSAMPLES, SAMPLE_NBYTES};
+use crate::sample::{Estimate, Histogram, NSAMPLES, SAMPLE_NBYTES, scattered};
 use crate::{Result, Scratch, shuffle};
 
 pub(super) struct Survey<'a> {
@@ -102,11 +102,8 @@ fn spread_planes(plain: &[u8], typesize: usize) -> Result<Scratch> {
     let nruns = (nitems / 32 / RUN).clamp(32, 256).min(nitems / RUN);
     let (mut items, mut planes) =
         (Scratch::new(nruns * RUN * typesize)?, Scratch::new(nruns * RUN * typesize)?);
-    let step = nitems / nruns;
-    for (index, run) in items.chunks_exact_mut(RUN * typesize).enumerate() {
-        // An even step would keep to one column of an array. Multiples of the golden ratio keep to none.
-        let within = ((index * 40_503 % 65_536) as u64 * (step - RUN) as u64 / 65_536) as usize;
-        run.copy_from_slice(&plain[(index * step + within) * typesize..][..run.len()]);
+    for (run, at) in items.chunks_exact_mut(RUN * typesize).zip(scattered(nitems, nruns, RUN)) {
+        run.copy_from_slice(&plain[at * typesize..][..run.len()]);
     }
     shuffle::shuffle(&items, &mut planes, typesize);
     Ok(planes)

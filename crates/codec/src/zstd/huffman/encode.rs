@@ -60,8 +60,10 @@ mod tests {
 
     #[test]
     fn the_vector_encoder_writes_what_the_portable_one_does() {
-        for kind in 2..KINDS {
-            let src = data(kind, 5_003, 1);
+        // Long codes beside the shortest ones, which fill no byte between them.
+        let mixed: Vec<u8> =
+            (0..).zip(data(0, 5_003, 1)).map(|(at, byte)| byte * u8::from(at % 61 < 17)).collect();
+        for src in (2..KINDS).map(|kind| data(kind, 5_003, 1)).chain([mixed]) {
             let code = Code::fit(Histogram::of(&src).counts(), 1 << 20).unwrap();
             let (mut fast, mut portable) = ([0; 8_000], [0; 8_000]);
             let len = write_stream(&src, &code, &mut fast).unwrap();

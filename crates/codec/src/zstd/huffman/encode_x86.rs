@@ -1,4 +1,4 @@
-//! Huffman encoding with AVX-512 VBMI, which looks up 64 codes at once and joins them in fours or eights.
+//! Huffman encoding with AVX-512 VBMI, which looks up 64 codes at once, joins them in fours or eights, and packs those.
 
 #![expect(unsafe_code, reason = "vector instructions")]
 
@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use super::Code;
 use super::encode::write_rest;
-use super::x86::{look_up, table, vector};
+use super::x86::{lanes, look_up, table, vector};
 use crate::cpu::Avx512;
 use crate::zstd::bits::Writer;
 
@@ -19,9 +19,9 @@ pub(super) fn write_stream(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<Op
 /// Codes, and their lengths in lanes of the same width.
 type Codes = (__m512i, __m512i);
 
-#[target_feature(enable = "avx512vbmi,avx512bw,bmi2")]
+#[target_feature(enable = "avx512vbmi,avx512vbmi2,avx512bw,bmi2,popcnt")]
 fn write_vbmi(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<usize> {
-    /// Vectors that are joined before any is written, so that the writer's loads do not wait for their stores.
+    /// Vectors that are packed before any is written, so that their loads do not wait to learn where that is.
     const BATCH: usize = 8;
     // Unpacking takes the low or the high half of each 128-bit lane. This order makes the low halves the even
     // groups of four, counted from the end, and the high halves the odd ones.
@@ -34,50 +34,82 @@ fn write_vbmi(src: &[u8], code: &Code, dst: &mut [u8]) -> Option<usize> {
         table(code.values.map(|value| value as u8)),
         table(code.values.map(|value| (value >> 8) as u8)),
     );
-    let mut out = Writer::new(dst);
+    let zero = _mm512_setzero_si512();
+    let interleaved = [0_u64, 4].map(|from| vector([0, 8, 1, 9, 2, 10, 3, 11].map(|at| from + at)));
+    let (mut packer, mut at) = (Packer { nbits: zero, leftovers: zero }, 0);
+    let mut packed = [(zero, 0); 2 * BATCH];
     let (first, vectors) = src.as_rchunks::<64>();
-    let mut fours = [[(_mm512_setzero_si512(), _mm512_setzero_si512()); 2]; BATCH];
-    let mut eights = [(_mm512_setzero_si512(), _mm512_setzero_si512()); BATCH];
     for batch in vectors.rchunks(BATCH) {
-        let (mut missing, mut too_long) = (0, [0; BATCH]);
-        for (index, &bytes) in batch.iter().rev().enumerate() {
+        let (mut missing, mut npacked) = (0, 0);
+        for &bytes in batch.iter().rev() {
             let bytes = _mm512_permutexvar_epi8(order, vector(bytes));
             let (len, low, high) =
                 (look_up(&lengths, bytes), look_up(&lows, bytes), look_up(&highs, bytes));
             missing |= _mm512_testn_epi8_mask(len, len);
-            let even = join_fours((
-                _mm512_unpacklo_epi8(low, high),
-                _mm512_unpacklo_epi8(len, _mm512_setzero_si512()),
-            ));
-            let odd = join_fours((
-                _mm512_unpackhi_epi8(low, high),
-                _mm512_unpackhi_epi8(len, _mm512_setzero_si512()),
-            ));
-            fours[index] = [even, odd];
-            eights[index] = (
-                _mm512_or_si512(even.0, _mm512_sllv_epi64(odd.0, even.1)),
-                _mm512_add_epi64(even.1, odd.1),
-            );
-            too_long[index] = _mm512_cmpgt_epu64_mask(
-                eights[index].1,
-                _mm512_set1_epi64(Writer::MAX_BITS.into()),
-            );
+            let even =
+                join_fours((_mm512_unpacklo_epi8(low, high), _mm512_unpacklo_epi8(len, zero)));
+            let odd =
+                join_fours((_mm512_unpackhi_epi8(low, high), _mm512_unpackhi_epi8(len, zero)));
+            let lens = _mm512_add_epi64(even.1, odd.1);
+            if _mm512_cmpgt_epu64_mask(lens, _mm512_set1_epi64(Writer::MAX_BITS.into())) == 0 {
+                let eights = _mm512_or_si512(even.0, _mm512_sllv_epi64(odd.0, even.1));
+                packed[npacked] = packer.pack((eights, lens));
+                npacked += 1;
+            } else {
+                for half in interleaved {
+                    let values = _mm512_permutex2var_epi64(even.0, half, odd.0);
+                    packed[npacked] =
+                        packer.pack((values, _mm512_permutex2var_epi64(even.1, half, odd.1)));
+                    npacked += 1;
+                }
+            }
         }
         if missing != 0 {
             return None;
         }
-        for index in 0..batch.len() {
-            let mut put = |(values, lens): &Codes, lane: usize| {
-                out.put(words(values)[lane], words(lens)[lane] as u32);
-            };
-            if too_long[index] == 0 {
-                (0..8).for_each(|lane| put(&eights[index], lane));
-            } else {
-                (0..16).for_each(|group| put(&fours[index][group % 2], group / 2));
-            }
+        for &(bytes, len) in &packed[..npacked] {
+            dst[at..at + 64].copy_from_slice(&lanes::<[u8; 64]>(bytes));
+            at += len;
         }
     }
-    write_rest(first, code, out)
+    let [pending, npending] = [packer.leftovers, packer.nbits].map(|it| lanes::<[u64; 8]>(it)[7]);
+    write_rest(first, code, Writer::resume(dst, at, pending, npending as u32 % 8))
+}
+
+/// Turns codes into whole bytes of the stream.
+struct Packer {
+    /// The stream's length so far, in every lane.
+    nbits: __m512i,
+    /// In the last lane, the bits that do not yet fill a byte.
+    leftovers: __m512i,
+}
+
+impl Packer {
+    /// The bytes that these codes complete, and how many. Each lane has from 4 to 56 bits.
+    #[inline]
+    #[target_feature(enable = "avx512vbmi2,avx512bw,popcnt")]
+    fn pack(&mut self, (values, lens): Codes) -> (__m512i, usize) {
+        let zero = _mm512_setzero_si512();
+        let sums = _mm512_add_epi64(lens, _mm512_alignr_epi64::<7>(lens, zero));
+        let sums = _mm512_add_epi64(sums, _mm512_alignr_epi64::<6>(sums, zero));
+        let sums = _mm512_add_epi64(sums, _mm512_alignr_epi64::<4>(sums, zero));
+        let starts = _mm512_add_epi64(self.nbits, _mm512_sub_epi64(sums, lens));
+        self.nbits =
+            _mm512_add_epi64(self.nbits, _mm512_permutexvar_epi64(_mm512_set1_epi64(7), sums));
+
+        let shifts = _mm512_and_si512(starts, _mm512_set1_epi64(7));
+        let whole = _mm512_and_si512(_mm512_add_epi64(shifts, lens), _mm512_set1_epi64(56));
+        // A lane that fills no byte passes on what it was left. The next always fills one, so two rounds do.
+        let (mut values, before) = (_mm512_sllv_epi64(values, shifts), self.leftovers);
+        for _ in 0..2 {
+            self.leftovers = _mm512_srlv_epi64(values, whole);
+            values = _mm512_or_si512(values, _mm512_alignr_epi64::<7>(self.leftovers, before));
+        }
+        let firsts = vector(std::array::from_fn::<u8, 64, _>(|at| (at & 8) as u8));
+        let places = vector(std::array::from_fn::<u8, 64, _>(|at| (at % 8 * 8) as u8));
+        let kept = _mm512_cmplt_epu8_mask(places, _mm512_shuffle_epi8(whole, firsts));
+        (_mm512_maskz_compress_epi8(kept, values), kept.count_ones() as usize)
+    }
 }
 
 /// Joins the codes in 16-bit lanes into 64-bit lanes, the first in the lowest bits.
@@ -95,9 +127,4 @@ fn join_fours((values, lens): Codes) -> Codes {
         _mm512_or_si512(_mm512_and_si512(values, low), second),
         _mm512_add_epi64(first_len, _mm512_srli_epi64::<32>(lens)),
     )
-}
-
-fn words(vector: &__m512i) -> &[u64; 8] {
-    // SAFETY: the sizes are equal, the vector is the more aligned, and any bits are integers.
-    unsafe { &*std::ptr::from_ref(vector).cast() }
 }

@@ -1,116 +1,103 @@
-//! Writing a frame of one block.
+//! Writing a block's literals and sequences.
 
-use super::search::{MAX_ITEMS, MIN_LEN, STRIDE, search};
-use super::{CODES, CONSTANT, Codes, DESCRIBED, LITERAL_LEN, MATCH_LEN, MIN_MATCH, OFFSET};
+use super::found::Found;
+use super::{CODES, CONSTANT, DESCRIBED, LITERAL_LEN, MATCH_LEN, MIN_MATCH, OFFSET};
 use crate::cpu::{with_bit_instructions, with_widest};
 use crate::zstd::bits::Writer;
-use crate::zstd::frame::{self, BLOCK_HEADER_LEN, Kind, put};
+use crate::zstd::frame::put;
 use crate::zstd::fse::{Distribution, Encoder};
-use crate::zstd::{compress_constant, literals};
-use crate::{Result, Scratch};
+use crate::zstd::literals;
 
 /// The most that offsets may have, and enough for the other numbers.
 const NSTATES: usize = 256;
 
-/// The most bytes that [`compress`] takes.
-pub(crate) fn max_len(item_size: usize) -> usize {
-    frame::BLOCK_LEN.min(MAX_ITEMS * item_size)
-}
+/// A sequence as it is written: the codes of its three numbers, and how many further bits they have together.
+type Codes = [u8; 4];
+const NFURTHER: usize = 3;
 
-/// Writes `src`, whose items have 1, 2, 4 or 8 bytes, as a frame and returns its size. `None` if it is longer than
-/// [`max_len`] or does not shrink.
-///
-/// `dst` must be twice as long as `src`, and 512 bytes more.
-pub(crate) fn compress(src: &[u8], item_size: usize, dst: &mut [u8]) -> Result<Option<usize>> {
-    if src.len() > max_len(item_size) {
-        return Ok(None);
-    }
-    if let Some(len) = compress_constant(src, dst) {
-        return Ok(Some(len));
-    }
-    let mut sequences = Scratch::new(src.len() / MIN_LEN * size_of::<[u32; 3]>())?;
-    let sequences: &mut [[u32; 3]] = bytemuck::cast_slice_mut(&mut sequences);
-    let mut literals = Scratch::new(src.len() + STRIDE)?;
-    let (nsequences, nliterals) = with_widest(
+/// Writes the body of a compressed block, and returns its size.
+pub(super) fn write_block(found: Found, body: &mut [u8]) -> usize {
+    let ([first, second, third], literals) = found.finish();
+    let len = literals::write(literals, body);
+    // Each sequence's numbers are replaced by its codes, and by the halves of its further bits.
+    with_widest(
         #[inline(always)]
-        |vectors| match item_size {
-            2 => search::<u16, 64>(vectors, src, sequences, &mut literals),
-            4 => search::<u32, 32>(vectors, src, sequences, &mut literals),
-            8 => search::<u64, 32>(vectors, src, sequences, &mut literals),
-            _ => search::<u8, 64>(vectors, src, sequences, &mut literals),
+        |_| {
+            for ((first, second), third) in first.iter_mut().zip(&mut *second).zip(&mut *third) {
+                let (codes, further) = coded([*first, *second, *third]);
+                (*first, *second, *third) = (codes.to_le(), further as u32, (further >> 32) as u32);
+            }
         },
     );
-    let start = frame::write_header(src.len(), false, dst);
-    let (header, body) = dst[start..].split_at_mut(BLOCK_HEADER_LEN);
-    let mut len = literals::write(&literals[..nliterals], body);
-    len += with_bit_instructions(
+    len + with_bit_instructions(
         #[inline(always)]
-        || write_sequences(&mut sequences[..nsequences], &mut body[len..]),
-    );
-    Ok((len < src.len())
-        .then(|| start + frame::write_block_header(Kind::Compressed, len, true, header) + len))
+        || write_sequences(bytemuck::cast_slice(first), [second, third], &mut body[len..]),
+    )
 }
 
 #[inline(always)]
-fn write_sequences(sequences: &mut [[u32; 3]], dst: &mut [u8]) -> usize {
-    let mut at = match sequences.len() {
+fn write_sequences(codes: &[Codes], further: [&[u32]; 2], dst: &mut [u8]) -> usize {
+    let count = codes.len();
+    let mut at = match count {
         0 => return put(&[0], dst),
-        count @ ..128 => put(&[count as u8], dst),
-        count @ ..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
-        count => put(&[255], dst) + put(&((count - 0x7f00) as u16).to_le_bytes(), &mut dst[1..]),
+        ..128 => put(&[count as u8], dst),
+        ..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
+        _ => put(&[255], dst) + put(&((count - 0x7f00) as u16).to_le_bytes(), &mut dst[1..]),
     };
-    // Each number is replaced by its further bits above its code.
-    let mut counts = [[0; 64]; 3];
-    for sequence in &mut *sequences {
-        for (field, number) in sequence.iter_mut().enumerate() {
-            let code = code_of(field, *number) % 64;
-            counts[field][code] += 1;
-            *number = (*number - CODES[field].bases[code]) << 8 | code as u32;
-        }
-    }
-    let (modes_at, last) = (at, sequences[sequences.len() - 1]);
+    let (modes_at, counts) = (at, count_codes(codes));
     at += put(&[0], &mut dst[at..]);
     let encoders = [LITERAL_LEN, OFFSET, MATCH_LEN].map(|field| {
-        let code = last[field] as u8;
-        let (mode, distribution) = if counts[field][usize::from(code)] as usize == sequences.len() {
+        let (counts, code) = (&counts[field], codes[0][field]);
+        let (mode, distribution) = if counts[usize::from(code)] as usize == count {
             at += put(&[code], &mut dst[at..]);
             (CONSTANT, Distribution::constant(code))
         } else {
-            let distribution = Distribution::<NSTATES>::fit(&counts[field][..CODES[field].count]);
+            let distribution = Distribution::<NSTATES>::fit(&counts[..CODES[field].count]);
             at += distribution.write(&mut dst[at..]);
             (DESCRIBED, distribution)
         };
         dst[modes_at] |= mode << (6 - 2 * field);
         distribution.encoder()
     });
-    at + write_stream(sequences, &encoders, &mut dst[at..])
+    at + write_stream(codes, further, &encoders, &mut dst[at..])
+}
+
+fn count_codes(codes: &[Codes]) -> [[u32; 64]; 3] {
+    // Equal codes that were counted in one place would each wait for the one before.
+    let mut tallies = [[[0; 64]; 3]; 4];
+    let mut count = |tally: usize, codes: u32| {
+        (0..3).for_each(|field| tallies[tally][field][(codes >> (8 * field)) as usize % 64] += 1)
+    };
+    let (fours, rest) = codes.as_chunks::<4>();
+    for four in fours {
+        (0..).zip(four.map(u32::from_le_bytes)).for_each(|(tally, codes)| count(tally, codes));
+    }
+    rest.iter().for_each(|&codes| count(0, u32::from_le_bytes(codes)));
+    let sum = |field: usize, code: usize| tallies.iter().map(|tally| tally[field][code]).sum();
+    std::array::from_fn(|field| std::array::from_fn(|code| sum(field, code)))
 }
 
 /// Everything is written in the reverse of the order in which it is read.
 #[inline(always)]
-fn write_stream(sequences: &[[u32; 3]], encoders: &[Encoder<NSTATES>; 3], dst: &mut [u8]) -> usize {
+fn write_stream(
+    codes: &[Codes],
+    [lows, highs]: [&[u32]; 2],
+    encoders: &[Encoder<NSTATES>; 3],
+    dst: &mut [u8],
+) -> usize {
     let join =
         |(low, nlow): (u64, u32), (high, nhigh): (u64, u32)| (low | high << nlow, nlow + nhigh);
-    let further = |sequence: &[u32; 3]| {
-        let bits = |field: usize| {
-            (
-                u64::from(sequence[field] >> 8),
-                CODES[field].nbits[sequence[field] as usize % 64].into(),
-            )
-        };
-        join(join(bits(LITERAL_LEN), bits(MATCH_LEN)), bits(OFFSET))
-    };
+    let mut sequences = codes.iter().zip(lows).zip(highs).rev().map(|((codes, &low), &high)| {
+        (codes, (u64::from(high) << 32 | u64::from(low), u32::from(codes[NFURTHER])))
+    });
     let mut out = Writer::new(dst);
-    let Some((last, others)) = sequences.split_last() else { return 0 };
+    let Some((last, (value, nbits))) = sequences.next() else { return 0 };
     let mut states =
-        [LITERAL_LEN, OFFSET, MATCH_LEN].map(|field| encoders[field].start(last[field] as u8));
-    let (value, nbits) = further(last);
+        [LITERAL_LEN, OFFSET, MATCH_LEN].map(|field| encoders[field].start(last[field]));
     out.put(value, nbits);
-    for sequence in others.iter().rev() {
-        let mut step =
-            |field: usize| encoders[field].step(&mut states[field], sequence[field] as u8);
-        let (steps, further) =
-            (join(join(step(OFFSET), step(MATCH_LEN)), step(LITERAL_LEN)), further(sequence));
+    for (codes, further) in sequences {
+        let mut step = |field: usize| encoders[field].step(&mut states[field], codes[field]);
+        let steps = join(join(step(OFFSET), step(MATCH_LEN)), step(LITERAL_LEN));
         if steps.1 + further.1 <= Writer::MAX_BITS {
             let (value, nbits) = join(steps, further);
             out.put(value, nbits);
@@ -125,23 +112,66 @@ fn write_stream(sequences: &[[u32; 3]], encoders: &[Encoder<NSTATES>; 3], dst: &
     out.close()
 }
 
+/// A sequence's [`Codes`], the first in the lowest byte, and its further bits.
+///
+/// Those fit one write: the two lengths share a block, so they have at most 31, and an offset has at most 21.
 #[inline(always)]
-fn code_of(field: usize, number: u32) -> usize {
-    /// Beyond this, counted from the smallest number, there is one code for each power of two.
-    const SMALL: usize = 128;
-    const fn small_codes(codes: &Codes) -> [u8; SMALL + 1] {
-        let (mut table, mut index, mut code) = ([0; SMALL + 1], 0, 0);
-        while index <= SMALL {
-            code += (codes.bases[code + 1] == codes.bases[0] + index as u32) as usize;
-            table[index] = code as u8;
-            index += 1;
-        }
-        table
+fn coded(mut numbers: [u32; 3]) -> (u32, u64) {
+    numbers[MATCH_LEN] -= MIN_MATCH as u32;
+    let offset_log = log2(numbers[OFFSET]);
+    let (mut codes, mut further, mut nfurther) = (0, 0, 0);
+    for (field, (code, nbits)) in [
+        (LITERAL_LEN, literal_len_code(numbers[LITERAL_LEN])),
+        (MATCH_LEN, match_len_code(numbers[MATCH_LEN])),
+        (OFFSET, (offset_log, offset_log)),
+    ] {
+        codes |= code << (8 * field);
+        further |= u64::from(numbers[field] & ((1 << nbits) - 1)) << nfurther;
+        nfurther += nbits;
     }
-    let (table, index) = match field {
-        OFFSET => return number.ilog2() as usize,
-        LITERAL_LEN => (&const { small_codes(&CODES[LITERAL_LEN]) }, number as usize),
-        _ => (&const { small_codes(&CODES[MATCH_LEN]) }, number as usize - MIN_MATCH),
-    };
-    usize::from(table[index.min(SMALL)]) + ((index | SMALL).ilog2() - SMALL.ilog2()) as usize
+    (codes | nfurther << (8 * NFURTHER), further)
+}
+
+/// The code and its number of further bits. The ranges of [`CODES`] double every few codes, so a code is the least of
+/// some straight lines. Unlike a look-up, that can be worked out for many numbers at once.
+#[inline(always)]
+fn literal_len_code(len: u32) -> (u32, u32) {
+    let lines = len.min(8 + len / 2).min(14 + len / 4).min(18 + len / 8);
+    let nbits = [16, 24, 32, 48].map(|first| u32::from(len >= first));
+    (lines.min(24.max(19 + log2(len | 1))), if len < 64 { nbits.iter().sum() } else { log2(len) })
+}
+
+/// The same, for what a match has beyond the shortest.
+#[inline(always)]
+fn match_len_code(len: u32) -> (u32, u32) {
+    let lines = len.min(16 + len / 2).min(26 + len / 4).min(32 + len / 8).min(36 + len / 16);
+    let nbits = [32, 40, 48, 64, 96].map(|first| u32::from(len >= first));
+    (lines.min(42.max(36 + log2(len | 1))), if len < 128 { nbits.iter().sum() } else { log2(len) })
+}
+
+/// For a number under 2^24, by way of a float's exponent, which all vector instructions can take.
+#[inline(always)]
+fn log2(number: u32) -> u32 {
+    ((number as i32 as f32).to_bits() >> 23).wrapping_sub(127) % 32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_has_the_code_that_the_format_gives_it() {
+        for (field, code_of) in
+            [(LITERAL_LEN, literal_len_code as fn(_) -> _), (MATCH_LEN, match_len_code)]
+        {
+            let table = &CODES[field];
+            for code in 0..table.count {
+                for len in table.bases[code]..table.bases[code + 1] {
+                    let (beyond, nbits) = (len - table.bases[0], table.nbits[code].into());
+                    assert_eq!(code_of(beyond), (code as u32, nbits), "{len}");
+                    assert_eq!(beyond % (1 << nbits), len - table.bases[code], "{len}");
+                }
+            }
+        }
+    }
 }

@@ -1,24 +1,23 @@
-//! zstd blocks whose bytes mostly come from matches, as in labels and masks (RFC 8878, section 3.1.1.3.2).
+//! zstd blocks that have matches (RFC 8878, section 3.1.1.3.2).
 //!
 //! ```text
 //! literals section | number of sequences | modes | up to three FSE descriptions | bit stream
 //! ```
-//! A *sequence* is some literals and then a match. libzstd takes the first match that it finds. In an array
-//! it pays to compare a few: the run, the rows above, and the last place with the same edge. That makes fewer
-//! sequences, so the block is smaller, and faster to write and for libzstd to read.
+//! A *sequence* is some literals and then a match. [`pairs`] and [`runs`] find them, each in its kind of data.
 
 mod batch;
 mod decode;
 mod encode;
+mod found;
 mod output;
+pub(super) mod pairs;
 mod reader;
-mod search;
+pub(super) mod runs;
 mod tables;
 
 use std::hint::select_unpredictable as select;
 
 pub(super) use decode::Decoder;
-pub(crate) use encode::{compress, max_len};
 pub(super) use output::{Output, SPARE_LITERALS};
 
 /// The three numbers of a sequence, in the order of their descriptions.
@@ -97,7 +96,7 @@ impl Recent {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::runs::{compress, max_len};
     use crate::cpu::tests::at_every_level;
     use crate::tests::{KINDS, data, noise};
     use crate::zstd::library;

@@ -1,49 +1,62 @@
-//! Finding matches of whole items, one sequence in each step.
+//! Frames of one block for labels and masks, whose matches are of whole items.
+//!
+//! libzstd takes the first match that it finds. In an array it pays to compare a few: the run, the rows above, and the
+//! last place with the same edge. That makes fewer sequences, so the block is smaller, and faster to write and to read.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Recent;
-use crate::cpu::Vectors;
+use super::found::{Found, MIN_LEN, Room};
+use super::{Recent, encode};
+use crate::Result;
+use crate::cpu::{Vectors, with_widest};
 use crate::matches::{common_len, long_common_len};
+use crate::zstd::frame::{self, BLOCK_LEN};
 
 /// Places are kept in 16 bits.
-pub(super) const MAX_ITEMS: usize = 1 << 16;
-
-/// The shortest match that is looked for, in bytes.
-pub(super) const MIN_LEN: usize = 4;
+const MAX_ITEMS: usize = 1 << 16;
 
 /// The items around a place by which a place like it is found.
 const CONTEXT: usize = 8;
-/// Literals are copied this many bytes at a time, which may be past their end.
-pub(super) const STRIDE: usize = 16;
 
 /// What a literal byte and a new distance cost, in items of match.
 const LITERAL_COST: u32 = 3;
 const DISTANCE_COST: u32 = 14;
 
-/// Writes each sequence's literal count, offset and match length, and the literals. Returns how many there are of each.
+/// The most bytes that [`compress`] takes.
+pub(crate) fn max_len(item_size: usize) -> usize {
+    BLOCK_LEN.min(MAX_ITEMS * item_size)
+}
+
+/// Writes `src`, whose items have 1, 2, 4 or 8 bytes, as a frame and returns its size. `None` if it is longer than
+/// [`max_len`] or does not shrink.
 ///
-/// `WINDOW` items of the size of `T`, at most 64, are compared at once.
+/// `dst` must be twice as long as `src`, and 512 bytes more.
+pub(crate) fn compress(src: &[u8], item_size: usize, dst: &mut [u8]) -> Result<Option<usize>> {
+    if src.len() > max_len(item_size) {
+        return Ok(None);
+    }
+    let mut room = Room::new(src.len())?;
+    let len = frame::write(src, BLOCK_LEN, false, dst, |_, body| {
+        let found = with_widest(
+            #[inline(always)]
+            |vectors| match item_size {
+                2 => search::<u16, 64>(vectors, room.begin(src, 0)),
+                4 => search::<u32, 32>(vectors, room.begin(src, 0)),
+                8 => search::<u64, 32>(vectors, room.begin(src, 0)),
+                _ => search::<u8, 64>(vectors, room.begin(src, 0)),
+            },
+        );
+        Some(encode::write_block(found, body))
+    });
+    Ok((len < src.len()).then_some(len))
+}
+
+/// Finds one sequence in each step. `WINDOW` items of the size of `T`, at most 64, are compared at once.
 #[inline(always)]
-pub(super) fn search<T: Pod + PartialEq, const WINDOW: usize>(
-    vectors: Vectors,
-    src: &[u8],
-    sequences: &mut [[u32; 3]],
-    literals: &mut [u8],
-) -> (usize, usize) {
+fn search<T: Pod + PartialEq, const WINDOW: usize>(vectors: Vectors, mut found: Found) -> Found {
     const TABLE_LOG: u32 = 12;
-    let size = size_of::<T>();
+    let (src, size, mut recent) = (found.src, size_of::<T>(), Recent::START);
     let items: &[Unaligned<T>] = bytemuck::cast_slice(&src[..src.len() / size * size]);
-    let mut found = Found {
-        src,
-        size,
-        sequences,
-        literals,
-        nsequences: 0,
-        nliterals: 0,
-        pending: 0,
-        recent: Recent::START,
-    };
     let (mut table, mut at) = ([0_u16; 1 << TABLE_LOG], CONTEXT);
     let window = |at: usize| items.get(at..)?.first_chunk::<WINDOW>();
     while let Some(&here) = window(at) {
@@ -53,7 +66,7 @@ pub(super) fn search<T: Pod + PartialEq, const WINDOW: usize>(
             (0..).zip(words).map(|(index, &word)| u64::from_le_bytes(word).rotate_left(7 * index));
         let hash = mixed.fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b1_85eb_ca87);
         let seen = std::mem::replace(&mut table[(hash >> (64 - TABLE_LOG)) as usize], at as u16);
-        let [first, second, third] = found.recent.0.map(|distance| (distance / size).max(1));
+        let [first, second, third] = recent.0.map(|distance| (distance / size).max(1));
         let mut best = 0;
         for (distance, cost) in
             [(first, 0), (second, 0), (third, 0), (1, 1), (at - usize::from(seen), DISTANCE_COST)]
@@ -84,19 +97,22 @@ pub(super) fn search<T: Pod + PartialEq, const WINDOW: usize>(
                 &src[(at + len) * size..],
             ) / size;
         }
-        found.push(at, distance, len);
+        found.push(
+            at * size,
+            recent.offset_of(distance * size, at * size == found.pending),
+            len * size,
+        );
         at += len;
     }
     // Less than a window is left, in which only runs are looked for.
     while at < items.len() {
         let len = common_len(&src[(at - 1) * size..], &src[at * size..]) / size;
         if len * size >= MIN_LEN {
-            found.push(at, 1, len);
+            found.push(at * size, recent.offset_of(size, at * size == found.pending), len * size);
         }
         at += len + 1;
     }
-    found.take_literals(src.len());
-    (found.nsequences, found.nliterals)
+    found
 }
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -120,40 +136,4 @@ fn equal_items<T: Pod + PartialEq, const N: usize>(
         is_equal[at] = if a[at] == b[at] { u8::MAX } else { 0 };
     }
     vectors.equal_mask(&is_equal, &[u8::MAX; 64])
-}
-
-/// The sequences so far, which cover `src` up to `pending`.
-struct Found<'a> {
-    src: &'a [u8],
-    size: usize,
-    sequences: &'a mut [[u32; 3]],
-    literals: &'a mut [u8],
-    nsequences: usize,
-    nliterals: usize,
-    pending: usize,
-    recent: Recent,
-}
-
-impl Found<'_> {
-    /// Adds a match, which is measured in items.
-    #[inline(always)]
-    fn push(&mut self, at: usize, distance: usize, len: usize) {
-        let [at, distance, len] = [at, distance, len].map(|items| items * self.size);
-        let nliterals = self.take_literals(at);
-        let offset = self.recent.offset_of(distance, nliterals == 0);
-        self.sequences[self.nsequences] = [nliterals as u32, offset as u32, len as u32];
-        (self.nsequences, self.pending) = (self.nsequences + 1, at + len);
-    }
-
-    #[inline(always)]
-    fn take_literals(&mut self, end: usize) -> usize {
-        let (len, from, to) =
-            (end - self.pending, &self.src[self.pending..], &mut self.literals[self.nliterals..]);
-        match from.first_chunk::<STRIDE>() {
-            Some(stride) if len <= STRIDE => to[..STRIDE].copy_from_slice(stride),
-            _ => to[..len].copy_from_slice(&from[..len]),
-        }
-        self.nliterals += len;
-        len
-    }
 }
