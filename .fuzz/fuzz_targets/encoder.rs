@@ -1,7 +1,7 @@
 //! Plain bytes, through the encoders that choose their own coding. They must decode to the same.
 //!
 //! The first byte is the item size. The next three make a long input of the rest, which is repeated
-//! with that much drift and noise.
+//! with that much drift, and that much noise in the first byte of each item.
 
 #![no_main]
 
@@ -19,6 +19,7 @@ fuzz_target!(init: use_one_thread(), |input: &[u8]| {
     let mut vary = |(at, byte): (usize, &u8)| {
         random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         let drift = drift.wrapping_mul((at / pattern.len()) as u8);
+        let noise = if at.is_multiple_of(usize::from(typesize % 16).max(1)) { noise } else { 0 };
         byte.wrapping_add(drift).wrapping_add((random >> 24) as u8 & noise)
     };
     let len = (pattern.len() * (1 + usize::from(repeats))).min(300_000);
@@ -35,11 +36,14 @@ fuzz_target!(init: use_one_thread(), |input: &[u8]| {
     codec.encode(&plain, &mut encoded).unwrap();
     assert!(*codec.decode(&encoded, len).unwrap() == *plain);
 
-    // What libzstd makes of long input reaches more of swath's decoder than short frames do.
-    let zstd = Codec::Zstd { level: i32::from(typesize % 8), checksum: false };
-    encoded.truncate(0);
-    zstd.encode(&plain, &mut encoded).unwrap();
-    assert!(*zstd.decode(&encoded, len).unwrap() == *plain);
+    // Long input reaches swath's own level 3, and more of its decoder than short frames do.
+    for level in [3, i32::from(typesize / 32)] {
+        let (zstd, mut theirs) = (Codec::Zstd { level, checksum: false }, vec![0; len]);
+        encoded.truncate(0);
+        zstd.encode(&plain, &mut encoded).unwrap();
+        assert!(*zstd.decode(&encoded, len).unwrap() == *plain);
+        assert!(zstd_safe::decompress(&mut theirs[..], &encoded) == Ok(len) && theirs == plain);
+    }
 
     match typesize % 4 {
         0 => send::<8>(&plain),
