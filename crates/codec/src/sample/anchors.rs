@@ -87,6 +87,13 @@ fn short_hash(bytes: &[u8]) -> u8 {
     (bytes[0].wrapping_add(bytes[5]) ^ bytes[2]).wrapping_add(bytes[6])
 }
 
+/// Whether long repeats, at any distance, make up more than 2% of `data`.
+pub(crate) fn has_far_repeats(data: &[u8], itemsize: usize) -> Result<bool> {
+    // Only a long repeat saves anything on bytes that cost this little.
+    const SIZE: f32 = 0.1;
+    Ok(with_far_repeats(data, itemsize, SIZE)? < 0.98 * SIZE)
+}
+
 /// Lowers `near`, the size per byte that samples of `data` promise under zstd, by what repeats at any distance save.
 ///
 /// # Errors

@@ -5,14 +5,16 @@
 mod anchors;
 mod estimate;
 mod histogram;
+mod memoryless;
 mod noise;
 
 use std::ops::Range;
 
+pub(crate) use anchors::has_far_repeats;
 pub use anchors::with_far_repeats;
 pub use estimate::Estimate;
-
 pub use histogram::Histogram;
+pub(crate) use memoryless::is_memoryless;
 pub(crate) use noise::is_noise;
 
 /// The size of a sample.

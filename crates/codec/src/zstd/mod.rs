@@ -33,7 +33,30 @@ pub fn bound(len: usize) -> usize {
 /// # Errors
 /// [`Error::OutOfMemory`] if there is none for zstd's tables.
 pub fn compress(src: &[u8], dst: &mut [u8], level: i32) -> Result<Option<usize>> {
-    library::compress(src, dst, level, false)
+    write(src, dst, level, false)
+}
+
+/// The size of `dst` that swath's own writers need, since they find out only afterwards that a block has grown.
+fn room_for(len: usize) -> usize {
+    bound(len).saturating_add(len.min(frame::BLOCK_LEN) + 1024)
+}
+
+/// Writes a frame that is as small as `level` would make it, in the fastest way that is known for such data.
+fn write(src: &[u8], dst: &mut [u8], level: i32, checksum: bool) -> Result<Option<usize>> {
+    /// Higher levels find savings even by chance.
+    const THOROUGH: i32 = 9;
+    let level = if level == 0 { noisy::LEVEL } else { level };
+    if dst.len() >= room_for(src.len()) {
+        if (noisy::LEVEL..=THOROUGH).contains(&level) && sample::is_memoryless(src)? {
+            return Ok(Some(planes::compress_unmatched(src, checksum, dst)));
+        }
+        if level == noisy::LEVEL
+            && let Some(len) = noisy::compress(src, checksum, dst)?
+        {
+            return Ok(Some(len));
+        }
+    }
+    library::compress(src, dst, level, checksum)
 }
 
 /// Decodes the frames in `src` to exactly `dst.len()` bytes.
@@ -45,17 +68,12 @@ pub fn decompress(src: &[u8], dst: &mut [u8]) -> Result<()> {
 }
 
 pub(crate) fn encode(plain: &[u8], level: i32, checksum: bool, out: &mut Scratch) -> Result<()> {
-    let bound = bound(plain.len());
-    if !sample::worth_compressing(plain) {
-        let store =
-            |dst: &mut [u8]| frame::write(plain, frame::BLOCK_LEN, checksum, dst, |_, _| None);
-        return out.append_with(bound, |dst| Ok(store(dst)));
-    }
-    if matches!(level, 0 | noisy::LEVEL) && noisy::encode(plain, checksum, out)? {
-        return Ok(());
-    }
-    out.append_with(bound, |dst| {
-        library::compress(plain, dst, level, checksum)?.ok_or(Error::OutOfMemory(bound))
+    let room = room_for(plain.len());
+    out.append_with(room, |dst| {
+        if !sample::worth_compressing(plain) {
+            return Ok(frame::write(plain, frame::BLOCK_LEN, checksum, dst, |_, _| None));
+        }
+        write(plain, dst, level, checksum)?.ok_or(Error::OutOfMemory(room))
     })
 }
 

@@ -6,7 +6,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::sequences::pairs::{self, Written};
-use super::{frame, library};
+use super::{library, room_for};
 use crate::{Result, Scratch, sample};
 
 /// The level whose size is matched.
@@ -19,23 +19,17 @@ const FINER_LENS: RangeInclusive<usize> = (128 << 10) + 1..=256 << 10;
 /// Repeats further apart than this may have left the table.
 const REMEMBERED_LEN: usize = 256 << 10;
 
-/// Appends `plain` as a frame and returns true, unless libzstd might write a smaller one.
-pub(super) fn encode(plain: &[u8], checksum: bool, out: &mut Scratch) -> Result<bool> {
+/// Writes `plain` as a frame and returns its size, unless libzstd might write a smaller one.
+pub(super) fn compress(plain: &[u8], checksum: bool, dst: &mut [u8]) -> Result<Option<usize>> {
     let Some(phase) = Some(plain).filter(|it| LENS.contains(&it.len())).and_then(phase_of) else {
-        return Ok(false);
+        return Ok(None);
     };
-    if !wins_on_a_sample(plain, phase)? || has_far_repeats(plain)? {
-        return Ok(false);
+    if !wins_on_a_sample(plain, phase)?
+        || plain.len() > REMEMBERED_LEN && sample::has_far_repeats(plain, 2)?
+    {
+        return Ok(None);
     }
-    let start = out.len();
-    out.append_with(room_for(plain.len()), |dst| {
-        Ok(pairs::compress(plain, phase, checksum, dst)?.map_or(0, |written| written.len))
-    })?;
-    Ok(out.len() > start)
-}
-
-fn room_for(len: usize) -> usize {
-    super::bound(len) + len.min(frame::BLOCK_LEN) + 1024
+    Ok(pairs::compress(plain, phase, checksum, dst)?.map(|written| written.len))
 }
 
 /// Whether the steadiest byte of an item is at an even or an odd place, if the items are noisy.
@@ -79,12 +73,6 @@ fn wins_on_a_sample(plain: &[u8], phase: usize) -> Result<bool> {
     Ok(theirs.is_some_and(|theirs| len <= theirs + 4 + nmatches / 2))
 }
 
-fn has_far_repeats(plain: &[u8]) -> Result<bool> {
-    // Only a long repeat saves anything on bytes that cost this little.
-    const SIZE: f32 = 0.1;
-    Ok(plain.len() > REMEMBERED_LEN && sample::with_far_repeats(plain, 2, SIZE)? < 0.98 * SIZE)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,7 +100,7 @@ mod tests {
     fn noisy_counts_are_taken_in_either_byte_order() {
         let mut plain = counts(1 << 19, 20.0);
         for _ in 0..2 {
-            assert!(encode(&plain, false, &mut Scratch::default()).unwrap());
+            assert!(compress(&plain, false, &mut vec![0; 1 << 20]).unwrap().is_some());
             crate::swap_bytes(&mut plain, 2);
         }
     }

@@ -2,9 +2,11 @@
 
 use super::frame::{self, BLOCK_LEN, put};
 use super::huffman::Code;
-use super::literals::write_coded;
+use super::literals::{self, write_coded};
 use crate::matches::is_run;
 use crate::sample::Histogram;
+
+const NO_SEQUENCES: [u8; 1] = [0];
 
 /// Codes one plane of every block of a chunk, with one Huffman code for as long as that serves.
 pub(crate) struct PlaneCoder {
@@ -35,7 +37,6 @@ impl PlaneCoder {
                 self.learn(src);
                 write_coded(src, self.code.as_ref()?, dst)
             })?;
-        const NO_SEQUENCES: [u8; 1] = [0];
         Some(len + put(&NO_SEQUENCES, &mut dst[len..]))
     }
 
@@ -59,6 +60,14 @@ fn widened(counts: &[u32; 256]) -> [u32; 256] {
         near_rare[byte..=byte + 2 * REACH].fill(true);
     }
     std::array::from_fn(|byte| (8 * counts[byte]).max(near_rare[byte + REACH].into()))
+}
+
+/// Writes `src` as a frame with a code for each block, and returns its size. `dst` is as for [`PlaneCoder::compress`].
+pub(super) fn compress_unmatched(src: &[u8], checksum: bool, dst: &mut [u8]) -> usize {
+    frame::write(src, BLOCK_LEN, checksum, dst, |block, body| {
+        let len = literals::write(&src[block], body);
+        Some(len + put(&NO_SEQUENCES, &mut body[len..]))
+    })
 }
 
 /// If `src` repeats one byte, writes a frame that says so and returns its size.
