@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result, record};
 pub struct Stores {
     /// A setting of the remote stores, such as anon=true or endpoint_url=URL; may be repeated
     #[arg(short = 'O', long = "storage-option", value_name = "KEY=VALUE")]
-    options: Vec<String>,
+    storage_options: Vec<String>,
 }
 
 impl Stores {
@@ -22,7 +22,7 @@ impl Stores {
 
     /// [`locate`](Self::locate), with more options that are for this path alone.
     pub fn locate_with(&self, path: &Path, own: &[String]) -> Outcome<Location> {
-        let shared = parse(&self.options)?;
+        let shared = parse(&self.storage_options)?;
         let mut options = if is_remote(path) { shared } else { StorageOptions::new() };
         options.extend(parse(own)?);
         Location::parse(path, &options).map_err(Failure::Usage)
