@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import struct
+import time
 
 import google_crc32c
 import numcodecs
@@ -195,6 +196,8 @@ def test_a_vast_array_is_usable_in_part_and_refused_whole(tmp_path):
 @isolated
 def test_running_out_of_memory_is_an_error_and_never_an_abort(tmp_path):
     def use_with(spare, use):
+        # A thread that starts takes address space, which must not happen while that is being limited.
+        time.sleep(0.01)
         with open("/proc/self/statm") as statm:
             used = int(statm.read().split()[0]) * resource.getpagesize()
         with limited(resource.RLIMIT_AS, used + spare):
