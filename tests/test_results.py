@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 import swath
-from faults import isolated, needs_linux, resident
+from faults import fork, isolated, needs_linux, resident, wait
 from numpy.testing import assert_array_equal
 
 
@@ -66,3 +66,15 @@ def test_spare_memory_is_bounded_and_goes_back_to_the_system(tmp_path):
             return
         time.sleep(0.05)
     pytest.fail("the spare was never freed")
+
+
+@needs_linux
+@isolated
+def test_a_forked_child_keeps_no_spare_memory(tmp_path):
+    def check():
+        assert resident() - before < 16 << 20
+
+    array = ones(tmp_path, 32 << 20)
+    before = resident()
+    array[...]
+    assert wait(fork(check)) == 0

@@ -18,6 +18,7 @@ fn _swath(module: &Bound<'_, PyModule>) -> PyResult<()> {
     call::register(module)?;
     cli::register(module)?;
     convert::register(module)?;
+    ndarray::register(module)?;
     pipeline::register(module)?;
     record::register(module)?;
     settings::register(module)?;

@@ -16,7 +16,7 @@ use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, n
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{IntoPyDict, PyCapsule};
 use swath::Layout;
 use swath::zarr::Destination;
 
@@ -26,6 +26,12 @@ pub type NdArray<'py> = Bound<'py, PyUntypedArray>;
 
 /// The C library gives blocks of this size back to the kernel, so results then use [`spares`].
 const LARGE_NBYTES: usize = 64 << 10;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let (py, free) = (module.py(), wrap_pyfunction!(spares::free_inherited, module)?);
+    let hooks = [("after_in_child", free)].into_py_dict(py)?;
+    py.import("os")?.call_method("register_at_fork", (), Some(&hooks)).map(drop)
+}
 
 /// A new C-ordered array of plain values, which `fill` is given to write. `fill` returns whether it
 /// found every object.

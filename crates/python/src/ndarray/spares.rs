@@ -116,6 +116,15 @@ impl Spares {
     }
 }
 
+/// For a forked child, which has its parent's spares but not the thread that would free them.
+#[pyo3::pyfunction]
+pub fn free_inherited() {
+    if let Ok(mut spares) = SPARES.try_lock() {
+        spares.swept_in = None;
+        free_until(spares, |spares| spares.kept.is_empty());
+    }
+}
+
 /// Frees each spare when its time is up, and ends with the last.
 fn sweep() {
     while let Ok(mut spares) = SPARES.lock() {
