@@ -217,6 +217,10 @@ def test_a_published_array_that_is_removed_meanwhile_gives_no_target(web, tmp_pa
         swath.open(tmp_path / "b")
 
 
+def test_no_format_means_the_default_as_for_create(tmp_path):
+    assert swath.convert(MAPS, tmp_path / "b", zarr_format=None).zarr_format == 3
+
+
 def test_a_member_that_stale_consolidated_metadata_lacks_is_converted(tmp_path):
     zarr.consolidate_metadata(zarr.create_group(tmp_path / "a").store)
     zarr.create_array(tmp_path / "a/late", data=MAPS)

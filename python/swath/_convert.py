@@ -33,7 +33,7 @@ def convert(
     chunks: Shape | None = None,
     shards: Shape | None = "auto",
     compressors: Any = "auto",
-    zarr_format: Literal[2, 3] = 3,
+    zarr_format: Literal[2, 3] | None = 3,
     memory: int | str | None = None,
     client: Any = None,
     overwrite: bool = False,
@@ -89,7 +89,7 @@ def convert(
         "chunks": _shape(chunks),
         "shards": _shape(shards),
         "compressors": compressors if isinstance(compressors, str) else codec_list(compressors),
-        "zarr_format": zarr_format,
+        "zarr_format": 3 if zarr_format is None else zarr_format,
         # Workers must plan with the same figure, whatever their own settings.
         "memory": _swath.configure(None, None, None)[1] if memory is None else memory,
         "overwrite": overwrite,
