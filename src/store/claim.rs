@@ -12,6 +12,7 @@ use super::memory::KeyLock;
 use super::remote::Lease;
 use super::staging_file::StagingFile;
 use super::{Batch, Location, Stamp};
+use crate::base::cancel::Backoff;
 use crate::base::error::{At, Result};
 
 pub(crate) struct Claim {
@@ -31,6 +32,17 @@ enum Hold {
 }
 
 impl Claim {
+    /// Takes the claim at `location`, once others have finished with it.
+    pub fn take(location: &Location, batch: &Batch) -> Result<Self> {
+        let mut backoff = Backoff::new();
+        loop {
+            match Self::try_take(location, batch)? {
+                Some(claim) => return Ok(claim),
+                None => backoff.wait()?,
+            }
+        }
+    }
+
     /// Takes the claim at `location`, or returns `None` if another writer surely has it.
     pub fn try_take(location: &Location, batch: &Batch) -> Result<Option<Self>> {
         location.check_writable()?;
@@ -82,6 +94,15 @@ impl Claim {
         }
     }
 
+    /// Fails if it has lapsed, so that another writer may have had it meanwhile.
+    pub fn check(&self) -> Result<()> {
+        match &self.hold {
+            #[cfg(feature = "remote")]
+            Hold::Remote(lease) => lease.check().at(&self.location),
+            _ => Ok(()),
+        }
+    }
+
     pub fn is_marked(&self) -> bool {
         self.note.is_some()
     }
@@ -123,7 +144,10 @@ impl Claim {
                 file.stamp().map(Some)
             }
             (_, path) => {
-                target.put(bytes, batch)?;
+                let mut staged = batch.stage(target)?;
+                staged.expect_absent()?;
+                staged.append(bytes)?;
+                staged.commit()?;
                 self.release();
                 path.map_or(Ok(None), Stamp::at)
             }

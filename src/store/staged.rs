@@ -16,7 +16,7 @@ use super::staging_file::{StagingFile, staging_path};
 use super::{Location, Object, Prefetch};
 use crate::base::cancel::{self, Backoff};
 use crate::base::error::{At, Error, ErrorKind, Result};
-use crate::base::lock;
+use crate::base::{lock, try_zeroed};
 
 /// How much of an old object is copied between checks for cancellation.
 const COPY_NBYTES: u64 = 16 << 20;
@@ -203,8 +203,7 @@ impl Staged {
         {
             upload.reserve_start(len);
         }
-        let failed = |()| swath_codec::Error::OutOfMemory(len);
-        self.append(&bytemuck::try_zeroed_vec(len).map_err(failed)?)
+        self.append(&try_zeroed(len)?)
     }
 
     /// Gives the reserved bytes their value.
@@ -220,6 +219,18 @@ impl Staged {
                 upload.fill_start(bytes);
                 Ok(())
             }
+        })
+    }
+
+    /// Notes that the object is most likely new, and that others may change it once it is there.
+    /// A remote commit whose answer is lost then leaves their change alone.
+    pub fn expect_absent(&mut self) -> Result<()> {
+        self.with_sink(|_sink| {
+            #[cfg(feature = "remote")]
+            if let Sink::Remote(upload) = _sink {
+                upload.expect_absent();
+            }
+            Ok(())
         })
     }
 

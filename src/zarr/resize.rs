@@ -11,7 +11,6 @@ use super::consolidated::{self, Change};
 use super::contents::CLAIM;
 use super::document::{self, Edit};
 use super::{Array, Metadata, Values};
-use crate::base::cancel::Backoff;
 use crate::layout::{Axis, Layout, Mapping, PerAxis, Ranges, Selection, checked_product, show};
 use crate::store::{Batch, Claim};
 use crate::{Error, ErrorKind, Result};
@@ -76,15 +75,13 @@ impl Array {
 
     /// Begins a change of shape. A remote document has no lock, so the folder's claim stands in.
     fn take_turn(&self) -> Result<(Option<Claim>, Batch)> {
-        let (batch, mut backoff) = (self.access.batch(&self.location)?, Backoff::new());
-        while self.location.is_remote() {
-            if let Some(claim) = Claim::try_take(&self.location.join(CLAIM), &batch)? {
-                let batch = claim.cover(&batch);
-                return Ok((Some(claim), batch));
-            }
-            backoff.wait()?;
+        let batch = self.access.batch(&self.location)?;
+        if !self.location.is_remote() {
+            return Ok((None, batch));
         }
-        Ok((None, batch))
+        let claim = Claim::take(&self.location.join(CLAIM), &batch)?;
+        let batch = claim.cover(&batch);
+        Ok((Some(claim), batch))
     }
 
     /// Locks the array's document. Returns the metadata that this handle had, and what is stored.

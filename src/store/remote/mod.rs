@@ -123,14 +123,14 @@ impl Remote {
     /// Removes this object and all below it.
     pub(super) fn remove_all(&self) -> Result<()> {
         self.each_page(|page| {
-            wait(self.clone().delete(page.into_iter().map(|meta| meta.location).collect()))
+            self.wait_for(self.clone().delete(page.into_iter().map(|meta| meta.location).collect()))
         })?;
         if self.key().is_empty() { Ok(()) } else { self.remove() }
     }
 
     /// Removes this object.
     pub(super) fn remove(&self) -> Result<()> {
-        wait(self.clone().delete(vec![self.path()?]))
+        self.wait_for(self.clone().delete(vec![self.path()?]))
     }
 
     /// Removes `members` of this folder: its objects in bulk, with no listing.
@@ -138,7 +138,7 @@ impl Remote {
         let member = |entry: &Entry| self.join(&entry.name);
         let objects = members.iter().filter(|entry| !entry.is_folder);
         let paths = objects.map(|entry| member(entry).path()).collect::<Result<_>>()?;
-        wait(self.clone().delete(paths))?;
+        self.wait_for(self.clone().delete(paths))?;
         members.iter().filter(|entry| entry.is_folder).try_for_each(|it| member(it).remove_all())
     }
 

@@ -22,6 +22,8 @@ use crate::{Error, Result, Settings};
 
 /// How often a waiting thread looks for cancellation.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a cancelled call waits for a request that it should not break off.
+const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_THREADS: usize = 16;
 const MAX_CONNECTIONS: u64 = 512;
 
@@ -35,6 +37,19 @@ pub(crate) fn wait<T: Send + 'static>(
     let mut requests = InFlight::default();
     requests.start((), request)?;
     requests.next()?.1
+}
+
+/// [`wait`], except that a cancelled call gives `request` a moment to end before it fails.
+pub(super) fn see_through<T: Send + 'static>(
+    request: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    cancel::check()?;
+    let mut requests = InFlight::default();
+    requests.start((), request)?;
+    requests
+        .next()
+        .inspect_err(|_| drop(idle(|| lock(&requests.receiver).recv_timeout(PATIENCE))))?
+        .1
 }
 
 /// The right to have a request under way, for those who start them by the hundred.

@@ -5,12 +5,13 @@
 //! transfer's time rather than its stalls, and quotes error pages, in which S3 repeats credentials.
 //! This layer sees each attempt, and so can do better.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http::{Extensions, HeaderMap, Method, StatusCode};
+use http::{Extensions, HeaderMap, Method, StatusCode, Uri};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -23,6 +24,23 @@ use crate::base::process::PerProcess;
 
 /// An upload may take as long as this rate implies before it counts as stalled.
 const SLOWEST_NBYTES_PER_SECOND: u64 = 16 << 10;
+
+// `object_store` lets nothing be attached to a delete, so these go with the task.
+tokio::task_local! {
+    static IS_ANSWERED: Cell<bool>;
+    static LAST_SENT: Cell<Option<Uri>>;
+}
+
+/// Runs `request`, and says whether the store has done with its last attempt. If not, that may yet
+/// be carried out.
+pub(super) async fn answered<T>(request: impl Future<Output = T>) -> (T, bool) {
+    IS_ANSWERED.scope(Cell::new(true), async { (request.await, IS_ANSWERED.with(Cell::get)) }).await
+}
+
+/// Runs `request`, which fails where it would be sent again.
+pub(super) async fn without_retries<T>(request: impl Future<Output = T>) -> T {
+    LAST_SENT.scope(Cell::new(None), request).await
+}
 
 /// What happened to one request, over all its attempts.
 #[derive(Clone, Default)]
@@ -89,6 +107,13 @@ struct Transport {
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let uri = || Some(request.uri().clone());
+        if LAST_SENT.try_with(|last| last.replace(uri()) == uri()).unwrap_or(false) {
+            return Err(failure(
+                HttpErrorKind::InvalidRequest,
+                "it is not safe to send this again",
+            ));
+        }
         request.headers_mut().extend(self.settings.headers.clone());
         let exchange = request.extensions_mut().remove::<Exchange>();
         let hands_over = exchange.is_some() && request.method() == Method::GET;
@@ -97,6 +122,12 @@ impl HttpService for Transport {
         let outcome = tokio::time::timeout(patience, self.send(request, hands_over))
             .await
             .unwrap_or_else(|_| Err(failure(HttpErrorKind::Timeout, "the request timed out")));
+        let _ = IS_ANSWERED.try_with(|is_answered| match &outcome {
+            // With these a gateway says that it has had no answer itself.
+            Ok(answer) => is_answered.set(!matches!(answer.status().as_u16(), 502 | 504)),
+            Err(error) if error.kind() == HttpErrorKind::Connect => {}
+            Err(_) => is_answered.set(false),
+        });
 
         let Some(exchange) = exchange else { return outcome };
         let mut record = lock(&exchange.0);

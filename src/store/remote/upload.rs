@@ -43,6 +43,7 @@ pub(crate) struct Upload {
     mode: PutMode,
     /// Whether this is one of many objects that writers on other hosts may be updating too.
     is_shared: bool,
+    is_new: bool,
     multipart: Option<Multipart>,
     room: Room,
 }
@@ -57,8 +58,19 @@ struct Multipart {
 impl Upload {
     pub(in crate::store) fn new(remote: Remote, is_shared: bool) -> Self {
         let (parts, mode) = (vec![Vec::new()], PutMode::Overwrite);
-        let (multipart, room) = (None, Room(0));
-        Self { remote, parts, reserved: 0, len: 0, expected: 0, mode, is_shared, multipart, room }
+        let (is_new, multipart, room) = (false, None, Room(0));
+        Self {
+            remote,
+            parts,
+            reserved: 0,
+            len: 0,
+            expected: 0,
+            mode,
+            is_shared,
+            is_new,
+            multipart,
+            room,
+        }
     }
 
     /// The current version, which must still be current when this one is committed.
@@ -96,6 +108,10 @@ impl Upload {
         // Values that do not compress grow a little.
         let (remote, fits) = (self.remote.clone(), nbytes <= MAX_PUT_NBYTES / 16 * 15);
         Ok(fits && wait(async move { remote.honours_conditions().await })?)
+    }
+
+    pub(in crate::store) fn expect_absent(&mut self) {
+        self.is_new = true;
     }
 
     /// There is no conditional delete.
@@ -149,8 +165,24 @@ impl Upload {
 
     pub(in crate::store) fn commit(mut self) -> Result<()> {
         if self.multipart.is_none() {
-            let payload = mem::take(&mut self.parts).into_iter().map(Bytes::from).collect();
-            return wait(put(self.remote.clone(), payload, self.mode.clone(), self.is_shared));
+            let payload: PutPayload =
+                mem::take(&mut self.parts).into_iter().map(Bytes::from).collect();
+            let send = |mode, is_shared| {
+                self.remote.wait_for(put(self.remote.clone(), payload.clone(), mode, is_shared))
+            };
+            if self.is_new && send(PutMode::Create, false)? != Put::Refused {
+                return Ok(());
+            }
+            return match send(self.mode.clone(), self.is_shared)? {
+                Put::Made => Ok(()),
+                // Setting the same elements twice is harmless. Appending twice, say, is not.
+                Put::Overtaken if !self.is_shared => Err(failed(
+                    "an answer was lost and another writer followed; this change may have been made",
+                )),
+                _ => {
+                    Err(Error::new(ErrorKind::Conflict, "another writer changed this object first"))
+                }
+            };
         }
         self.send(0)?;
         self.send(self.parts.len() - 1)?;
@@ -159,7 +191,7 @@ impl Upload {
         multipart.sent.sort_unstable_by_key(|(number, _)| *number);
         let parts: Vec<_> = multipart.sent.drain(..).map(|(_, part)| part).collect();
         let (remote, path, id) = (self.remote.clone(), self.remote.path()?, multipart.id.clone());
-        wait(async move {
+        self.remote.wait_for(async move {
             let (path, id, parts) = (&path, &id.await?, &parts);
             let complete = remote.bucket.call(|client| async move {
                 client.multipart()?.complete_multipart(path, id, parts.clone()).await
@@ -276,31 +308,36 @@ fn part_nbytes(number: usize) -> usize {
     (PART_NBYTES as usize) << (number.saturating_sub(4500) / 500).min(9)
 }
 
+/// How a PUT ended. One with no condition is always made.
+#[derive(PartialEq)]
+pub(super) enum Put {
+    Made,
+    Refused,
+    /// Another writer's version is there, perhaps in place of this one.
+    Overtaken,
+}
+
 pub(super) async fn put(
     remote: Remote,
     payload: PutPayload,
     mode: PutMode,
     is_shared: bool,
-) -> Result<()> {
+) -> Result<Put> {
     let (outcome, record) = try_put(&remote, &payload, &mode).await?;
-    let Err(failure) = outcome else { return Ok(()) };
+    let Err(failure) = outcome else { return Ok(Put::Made) };
     if mode == PutMode::Create && !is_shared && is_unsupported(&failure, &record) {
-        return Ok(try_put(&remote, &payload, &PutMode::Overwrite).await?.0?);
+        try_put(&remote, &payload, &PutMode::Overwrite).await?.0?;
+        return Ok(Put::Made);
     }
     if mode == PutMode::Overwrite || !is_refused_condition(&failure) {
         return Err(failure.error);
     }
     // An attempt whose answer was lost may be the very write that the last attempt ran into.
-    if record.is_in_doubt && holds(remote, &payload).await? {
-        return Ok(());
-    }
-    // Setting the same elements twice is harmless. Appending twice, say, is not.
-    if record.is_in_doubt && !is_shared {
-        return Err(failed(
-            "an answer was lost and another writer followed; this change may have been made",
-        ));
-    }
-    Err(Error::new(ErrorKind::Conflict, "another writer changed this object first"))
+    Ok(match record.is_in_doubt {
+        true if holds(remote, &payload).await? => Put::Made,
+        true => Put::Overtaken,
+        false => Put::Refused,
+    })
 }
 
 async fn try_put(

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Directory;
-use crate::base::cancel;
+use crate::base::{cancel, try_zeroed};
 use crate::store::{Location, Object, Prefetch};
 use crate::{Error, Result};
 
@@ -148,8 +148,7 @@ impl Member {
 
     fn inflate(&self, file: &Arc<Object>, location: &Location, packed: &[u8]) -> Result<Object> {
         let len = self.len as usize;
-        let mut bytes =
-            bytemuck::try_zeroed_vec(len).map_err(|()| swath_codec::Error::OutOfMemory(len))?;
+        let mut bytes = try_zeroed(len)?;
         if libdeflater::Decompressor::new().deflate_decompress(packed, &mut bytes) != Ok(len) {
             return Err(Error::corrupt(format!("this zip member does not inflate to {len} bytes")));
         }

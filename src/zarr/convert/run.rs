@@ -277,6 +277,7 @@ fn put_all(documents: impl Iterator<Item = (Location, Object)>, batch: &Batch) -
         batch,
         |i| documents[i].0.clone(),
         |i, staged| {
+            staged.expect_absent()?;
             staged.append(document::readable(&documents[i].1)?.as_bytes()).map(|()| Outcome::Commit)
         },
     )
