@@ -2,11 +2,15 @@
 
 import json
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import swath
 import zarr
+from faults import isolated, needs_linux, resident
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -101,6 +105,89 @@ def test_every_change_keeps_consolidated_metadata_current(root, consolidate):
         assert outline(reader.members(None)) == outline(root.members(None))
     root.attrs["title"] = "new"
     assert zarr.open_consolidated(root.path).attrs["title"] == "new"
+
+
+def holder_of(root):
+    return Path(root.path) / {2: ".zmetadata", 3: "zarr.json"}[root.zarr_format]
+
+
+def damage(root, entry, indent=2):
+    """Consolidates `root` with the text `entry` for "obs-2/u", and returns the whole text."""
+    root.attrs["range"] = [float("nan"), 10**30]
+    swath.consolidate(root)
+    whole = json.loads(holder_of(root).read_text())
+    entries = whole.get("consolidated_metadata", whole)["metadata"]
+    entries["obs-2/u" + "/.zarray" * (root.zarr_format == 2)] = "@"
+    text = json.dumps(whole, indent=indent).replace('"@"', entry)
+    holder_of(root).write_text(text)
+    return text
+
+
+def verify(root):
+    command = [sys.executable, "-m", "swath", "verify", "--json", root.path]
+    done = subprocess.run(command, capture_output=True)
+    return done.returncode, [fault["array"] for fault in json.loads(done.stdout)["faults"]]
+
+
+BAD_ENTRIES = ['{"shape": [6,,], "zarr_format": "long enough"}', "{x}", "[0, 10]", "null"]
+REPAIRS = {
+    "append": lambda root: root["obs/deep/t"].append([3]),
+    "overwrite": lambda root: root.create_array("obs/deep/t", data=[1], overwrite=True),
+    "consolidate": lambda root: swath.consolidate(root.path),
+}
+
+
+@pytest.mark.parametrize("entry", BAD_ENTRIES)
+@pytest.mark.parametrize("change", REPAIRS.values(), ids=REPAIRS)
+def test_a_bad_entry_costs_one_member_until_the_next_change(root, entry, change):
+    damage(root, entry)
+    reader = swath.open(root.path)
+    assert reader["obs/deep/t"][2] == 2
+    with pytest.raises(ValueError, match=r"obs-2/u: .*(bad JSON|JSON object)"):
+        reader["obs-2/u"]
+    change(root)
+    assert swath.open(root.path).consolidated
+    assert outline(swath.open(root.path).members(None)) == outline(root.members(None))
+
+
+def test_verify_names_a_bad_entry(root):
+    damage(root, BAD_ENTRIES[0])
+    assert verify(root) == (1, ["obs-2/u"])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("entry", ['{"a": NaN, "b": [6,,]}', "{}, x"], ids=["inside", "between"])
+def test_bad_json_is_placed_in_its_file(root, entry, indent):
+    with pytest.raises(json.JSONDecodeError) as expected:
+        json.loads(damage(root, entry, indent))
+    with pytest.raises(ValueError, match=f"line {expected.value.lineno} column {expected.value.colno}$"):
+        swath.open(root.path)["obs-2/u"]
+
+
+@pytest.mark.parametrize("root", [2], indirect=True)
+def test_a_cut_zmetadata_stops_only_its_readers_and_is_made_again(root):
+    swath.consolidate(root)
+    holder_of(root).write_text(holder_of(root).read_text()[:200])
+    with pytest.raises(ValueError, match=r"\.zmetadata: bad JSON"):
+        swath.open(root.path)
+    root["obs/deep/t"].append([3])
+    root.attrs["n"] = 1
+    assert verify(root) == (1, [""])
+    swath.consolidate(root.path)
+    assert_snapshot_is_current(root.path)
+
+
+@needs_linux
+@isolated
+def test_an_array_does_not_keep_its_groups_consolidated_metadata(tmp_path):
+    group = swath.create_group(tmp_path, sync=False)
+    group.create_array("a", data=[1])
+    group.create_group("long", attributes={"text": "x" * (4 << 20)})
+    swath.consolidate(group)
+    before = resident()
+    arrays = [swath.open(tmp_path)["a"] for _ in range(20)]
+    assert resident() - before < 32 << 20
+    assert arrays[0].metadata["shape"] == [1]
 
 
 def test_a_writer_does_not_trust_a_stale_snapshot(root):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 import swath
 from faults import files, litter, needs_strace
-from servers import Response
+from servers import HANG_UP, Response
 
 OLD, NEW = [1, 2, 3, 4], [5, 6]
 
@@ -304,6 +305,186 @@ def test_a_remote_writer_that_is_cut_off_loses_its_turn_and_changes_nothing_more
     assert other[:].tolist() == [*OLD, 7, 8]
 
 
+CLAIM = "a/.swath-unfinished"
+RIVAL = b"#rival 60000 beat"
+lost_answers = pytest.mark.parametrize("answer", [HANG_UP, Response(500)], ids=["hang-up", "500"])
+
+
+def is_claim_put(request):
+    return request.method == "PUT" and request.path.endswith(CLAIM)
+
+
+def is_claim_delete(request):
+    return request.method in ("POST", "DELETE") and CLAIM.encode() in request.path.encode() + request.body
+
+
+def at_first(site, when, fault):
+    unused = threading.Lock()
+    site.server.fault = lambda request, respond: (
+        fault(request, respond) if when(request) and unused.acquire(blocking=False) else respond(request)
+    )
+
+
+def term_left(site):
+    """For how many milliseconds the claim would hold up the next writer."""
+    found = site.call("GET", CLAIM)
+    return 0 if found.status == 404 else int(found.body.split()[1])
+
+
+@in_a_bucket
+@lost_answers
+@pytest.mark.parametrize(
+    "when", [is_claim_delete, lambda it: is_claim_put(it) and b"\n" in it.body], ids=["delete", "note"]
+)
+def test_a_request_whose_answer_is_lost_spares_the_next_holders_claim(site, when, answer):
+    def lose_answer(request, respond):
+        respond(request)
+        site.call("PUT", CLAIM, RIVAL)
+        return answer
+
+    at_first(site, when, lose_answer)
+    with suppress(OSError):
+        overwrite(site, OLD)
+    assert site.call("GET", CLAIM).body == RIVAL
+
+
+@pytest.mark.parametrize(
+    ("answer", "term"), [(Response(403), 0), (Response(503), 0), (Response(504), 10_000), (HANG_UP, 10_000)]
+)
+def test_a_claim_that_was_not_deleted_is_free_once_the_delete_cannot_arrive(s3, answer, term):
+    at_first(s3, is_claim_delete, lambda *_: answer)
+    overwrite(s3, OLD)
+    assert term_left(s3) == term
+
+
+@lost_answers
+@pytest.mark.parametrize("converts", [False, True])
+def test_a_creation_whose_answer_is_lost_keeps_what_was_changed_since(s3, answer, converts):
+    def lose_answer(request, respond):
+        respond(request)
+        swath.open(s3 / "a", "r+", storage_options=s3.options).attrs["units"] = "K"
+        return answer
+
+    at_first(s3, lambda it: it.method == "PUT" and it.path.endswith("zarr.json"), lose_answer)
+    swath.convert(np.array(OLD), s3 / "a", storage_options=s3.options) if converts else overwrite(s3, OLD)
+    array = swath.open(s3 / "a", storage_options=s3.options)
+    assert (array[:].tolist(), dict(array.attrs)) == (OLD, {"units": "K"})
+
+
+@lost_answers
+def test_a_fault_at_a_claim_that_another_gets_only_delays_an_append(s3, answer):
+    def rival_first(request, respond):
+        s3.call("PUT", CLAIM, b"#rival 100 beat")
+        return answer
+
+    array = overwrite(s3, OLD)
+    at_first(s3, is_claim_put, rival_first)
+    assert array.append(NEW) == (6,)
+
+
+@pytest.mark.parametrize(
+    ("when", "is_answered", "term"),
+    [
+        (is_claim_put, True, 0),
+        (is_claim_put, False, 0),
+        (is_chunk_put, True, 0),
+        (is_chunk_put, False, 10_000),
+    ],
+)
+def test_ctrl_c_frees_a_claim_once_no_change_can_arrive(s3, when, is_answered, term):
+    def interrupt(request, respond):
+        response = respond(request)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.3) if is_answered else over.wait()
+        return response
+
+    array, over = overwrite(s3, OLD), threading.Event()
+    at_first(s3, when, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        array.append([5])
+    over.set()
+    assert term_left(s3) == term
+
+
+REMOVERS = {
+    "deleted": lambda site, group: group.__delitem__("sub/a"),
+    "group deleted": lambda site, group: group.__delitem__("sub"),
+    "root replaced": lambda site, group: make_group(
+        site, overwrite=True, zarr_format=5 - group.zarr_format
+    ).create_array("sub/a", data=NEW),
+    "other format": lambda site, group: swath.create(
+        site / "g/sub/a",
+        data=np.float32(OLD),
+        overwrite=True,
+        zarr_format=5 - group.zarr_format,
+        storage_options=site.options,
+    ),
+}
+
+
+@pytest.mark.parametrize("remove", REMOVERS.values(), ids=REMOVERS)
+@pytest.mark.parametrize(
+    ("site", "zarr_format"), [("local", 2), ("local", 3), ("memory", 2), ("s3", 3)], indirect=["site"]
+)
+def test_an_array_from_consolidated_metadata_notices_its_removal(site, zarr_format, remove):
+    group = make_group(site, zarr_format=zarr_format)
+    group.create_array("sub/a", data=OLD, chunks=2)
+    swath.consolidate(group)
+    reader = swath.open(site / "g", storage_options=site.options)["sub"]["a"]
+    remove(site, group)
+    for _ in range(2):
+        with pytest.raises(FileNotFoundError):
+            reader[:]
+
+
+@pytest.mark.parametrize("path", ["g", "g/sub"])
+def test_an_array_from_consolidated_metadata_is_right_or_gone_at_each_step_of_an_overwrite(s3, path):
+    def read_after(request, respond):
+        response = respond(request)
+        if request.method != "GET":
+            for reader in readers.pop(), readers[0]:
+                try:
+                    seen.append(reader[:].tolist())
+                except FileNotFoundError:
+                    seen.append(None)
+        return response
+
+    make_group(s3).create_array("sub/a", data=OLD, chunks=2)
+    swath.consolidate(s3 / "g", storage_options=s3.options)
+    root = swath.open(s3 / "g", storage_options=s3.options)
+    readers, seen, s3.server.fault = [root["sub/a"] for _ in range(30)], [], read_after
+    swath.create_group(s3 / path, overwrite=True, storage_options=s3.options)
+    assert (seen[0], seen[-1]) == (OLD, None)
+    assert all(values in (OLD, None) for values in seen)
+
+
+def test_an_array_that_has_grown_notices_its_removal(tmp_path):
+    array = swath.create(tmp_path / "a", data=OLD, chunks=2)
+    array.append(NEW)
+    shutil.rmtree(tmp_path / "a")
+    with pytest.raises(FileNotFoundError):
+        array[:]
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize(("zarr_format", "document"), [(2, ".zarray"), (3, "zarr.json")])
+def test_an_array_with_only_a_copy_reads_while_its_group_lists_it(web, is_remote, zarr_format, document):
+    group = swath.create_group(web.folder / "g", zarr_format=zarr_format)
+    group.create_array("a", data=OLD, chunks=1)
+    swath.consolidate(group)
+    (web.folder / "g/a" / document).unlink()
+    array = swath.open(web / "g" if is_remote else group.path)["a"]
+    assert array[0] == 1
+    group.create_group("other")
+    assert array[1] == 2
+    with web.server.recording() as requests:
+        assert array[2] == 3
+    assert len(requests) <= 3  # The chunk and the snapshot, which a slow read looks at twice.
+    shutil.rmtree(group.path)
+    with pytest.raises(FileNotFoundError):
+        array[3]
+
+
 @pytest.mark.parametrize("layout", [{"chunks": 2}, {"chunks": 2, "shards": 4}], ids=["chunks", "shards"])
 @pytest.mark.parametrize("is_consolidated", [False, True])
 @pytest.mark.parametrize("site", ["local", "memory", "s3"], indirect=True)
@@ -322,8 +503,12 @@ def test_an_open_array_never_takes_its_replacement_for_itself(site, layout, is_c
 
 
 def test_a_remote_array_that_is_replaced_in_the_middle_of_a_read_is_noticed(s3):
+    def replace_first(request, respond):
+        overwrite(s3, np.float32([1]))
+        return respond(request)
+
     array = overwrite(s3, np.int32([1]))
-    meanwhile(s3, lambda request: request.path.endswith("c/0"), lambda: overwrite(s3, np.float32([1])))
+    at_first(s3, lambda request: request.path.endswith("c/0"), replace_first)
     with pytest.raises(OSError, match="was replaced"):
         array[0]
 

@@ -9,7 +9,8 @@ use super::chunks::Chunks;
 use super::document::{self, Document};
 use super::json::Object;
 use super::node::{self, Access};
-use super::watch::{Seen, Watch};
+use super::snapshot::Origin;
+use super::watch::Watch;
 use super::{ArrayOptions, Metadata, OpenOptions};
 use crate::engine::IndexCache;
 use crate::layout::{Index, Selection, show};
@@ -58,13 +59,13 @@ impl Array {
             access,
             metadata: ArcSwap::from_pointee(metadata),
             indexes: IndexCache::default(),
-            watch: Some(Watch::new(Seen::Document(None))),
+            watch: Some(Watch::default()),
         }
     }
 
-    /// Notes that the metadata came from a consolidated copy, which may be all that is stored.
-    pub(super) fn known_by_copy(self) -> Self {
-        Self { watch: Some(Watch::new(Seen::Copy)), ..self }
+    /// Notes that the metadata came from the consolidated copy at `path`, which may be all that is stored.
+    pub(super) fn known_by_copy(self, origin: &Arc<Origin>, path: String) -> Self {
+        Self { watch: Some(Watch::of_copy(origin.clone(), path)), ..self }
     }
 
     /// Where it is.

@@ -7,15 +7,15 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::contents::RESERVED;
 use super::descent::descend;
-use super::document::{self, CONSOLIDATED, Document, ZARR_JSON, ZATTRS, ZMETADATA};
+use super::document::{self, CONSOLIDATED, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
 use super::json::Object;
 use super::{Format, OpenOptions, node};
-use crate::Result;
-use crate::store::{Batch, Locate, Location};
+use crate::store::{Batch, Locate, Location, Prefetch, check_key};
+use crate::{ErrorKind, Result};
 
 /// Counts this process's changes to metadata, after any of which a snapshot is read again.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
@@ -24,7 +24,7 @@ static CHANGES: AtomicU64 = AtomicU64::new(0);
 /// From then on swath keeps it current.
 ///
 /// # Errors
-/// As [`OpenOptions::open`]; an array is [`Invalid`](crate::ErrorKind::Invalid).
+/// As [`OpenOptions::open`]; an array is [`Invalid`](ErrorKind::Invalid).
 pub fn consolidate(location: impl Locate) -> Result<()> {
     OpenOptions { writable: true, ..OpenOptions::default() }
         .open(location)?
@@ -33,7 +33,7 @@ pub fn consolidate(location: impl Locate) -> Result<()> {
 }
 
 pub(super) fn write(root: &Location, format: Format, batch: &Batch) -> Result<()> {
-    document::update(&holder(root, format), batch, |current| {
+    update(root, format, batch, |current| {
         let mut entries = Object::new();
         if format == Format::V2 {
             put_entries(
@@ -99,7 +99,7 @@ fn refresh_upwards(node: &Location, format: Format, change: Change, batch: &Batc
     // A v2 group's snapshot holds its own attributes too.
     if format == Format::V2
         && change == Change::Group
-        && document::read(&holder(node, format))?.is_some()
+        && holder(node, format).open(Prefetch::Nothing)?.is_some()
     {
         refresh(node, "", format, change, batch)?;
     }
@@ -110,7 +110,7 @@ fn refresh_upwards(node: &Location, format: Format, change: Change, batch: &Batc
         let group = match document::load(&parent, Some(format)) {
             Ok(Some(group)) if !group.document.is_array => group,
             // A folder that cannot be entered, or whose metadata is not Zarr's, is not this node's group.
-            Err(error) if !error.is_denied() && error.kind() != crate::ErrorKind::Invalid => {
+            Err(error) if !error.is_denied() && error.kind() != ErrorKind::Invalid => {
                 return Err(error);
             }
             _ => break,
@@ -132,7 +132,7 @@ fn refresh(
     change: Change,
     batch: &Batch,
 ) -> Result<()> {
-    document::update(&holder(root, format), batch, |mut contents| {
+    update(root, format, batch, |mut contents| {
         let snapshot = match format {
             Format::V2 => contents.as_mut(),
             Format::V3 => contents
@@ -144,6 +144,7 @@ fn refresh(
         else {
             return Ok(None);
         };
+        mend(entries, root, format)?;
         let node = root.join(path);
         if change == Change::Tree {
             entries.retain(|key, _| {
@@ -161,6 +162,42 @@ fn refresh(
         sort(entries);
         Ok(contents)
     })
+}
+
+/// Changes the document that holds a snapshot, of which damage has made some entries null.
+fn update(
+    root: &Location,
+    format: Format,
+    batch: &Batch,
+    mut change: impl FnMut(Option<Object>) -> Result<Option<Object>>,
+) -> Result<()> {
+    document::rewrite(&holder(root, format), batch, |current| {
+        change(current.map(|current| document::salvage(current, format)).transpose()?)
+    })
+}
+
+/// Copies each damaged entry afresh. One whose node has no sound document stays an error.
+fn mend(entries: &mut Object, root: &Location, format: Format) -> Result<()> {
+    let is_damaged =
+        |(key, entry): &(&String, &Value)| !entry.is_object() && check_key(key).is_ok();
+    let damaged = entries.iter().filter(is_damaged).filter_map(|(key, _)| split(key, format));
+    for path in Vec::from_iter(damaged.map(|(path, _)| path.to_owned())) {
+        match document::load(&root.join(&path), Some(format)) {
+            Ok(Some(loaded)) => put_entries(entries, &path, &loaded.document),
+            Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The path of the node that an entry's `key` belongs to, and the name of the document that it copies.
+pub(super) fn split(key: &str, format: Format) -> Option<(&str, &'static str)> {
+    if format == Format::V3 {
+        return Some((key, ZARR_JSON));
+    }
+    let (path, name) = key.rsplit_once('/').unwrap_or(("", key));
+    Some((path, [ZARR_JSON, ZARRAY, ZGROUP, ZATTRS].into_iter().find(|known| *known == name)?))
 }
 
 fn documents_below(group: &Location, format: Format) -> Result<Vec<(String, Document)>> {

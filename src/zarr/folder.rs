@@ -177,11 +177,10 @@ impl Folder {
         let remove = |entries| self.location.remove_members(entries, &self.batch);
         remove(&survey.own_documents)?;
         remove(&survey.documents_below)?;
-        let removed = Instant::now();
         self.announce_removal()?;
         self.batch.finish()?;
         if self.location.is_remote() && self.contents.is_node() {
-            std::thread::sleep(GRACE.saturating_sub(removed.elapsed()));
+            std::thread::sleep(GRACE);
         }
         remove(&survey.rest)
     }

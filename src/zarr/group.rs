@@ -12,7 +12,7 @@ use super::document::{self, Document, NAMES};
 use super::folder::Folder;
 use super::json::Object;
 use super::node::{self, Access};
-use super::snapshot::{Member, Members, Snapshot};
+use super::snapshot::{Copies, Member, Snapshot};
 use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values};
 use crate::base::error::At;
 use crate::engine::{Cost, pool};
@@ -107,9 +107,10 @@ impl Group {
     /// The node at `path`, if there is one.
     pub fn get(&self, path: &str) -> Result<Option<Node>> {
         let (location, changes) = (self.below(path)?, consolidated::changes());
-        if let Some((snapshot, members, prefix)) = self.consolidated()? {
-            let found = |member| self.node_in_snapshot(path, snapshot.document(path, member)?);
-            return members.get(&format!("{prefix}{path}")).map(found).transpose();
+        if let Some((copies, prefix)) = self.consolidated()? {
+            let found =
+                |member| self.node_in_snapshot(&copies, path, copies.document(path, member)?);
+            return copies.members.get(&format!("{prefix}{path}")).map(found).transpose();
         }
         let loaded = document::load(&location, Some(self.format()))?;
         loaded
@@ -120,7 +121,7 @@ impl Group {
     /// The sorted paths of the nodes down to `depth` levels, each with whether it is an array. This
     /// lists arrays that swath cannot open, too.
     pub fn paths(&self, depth: usize) -> Result<Vec<(String, bool)>> {
-        match self.each_consolidated(depth, |_, document| Ok(document.is_array))? {
+        match self.each_consolidated(depth, |_, _, document| Ok(document.is_array))? {
             Some(paths) => Ok(paths),
             None => descend(&self.location, self.format(), depth, |_, it| Ok(it.document.is_array)),
         }
@@ -128,7 +129,8 @@ impl Group {
 
     /// The nodes down to `depth` levels, sorted by path. One level is the group's own members.
     pub fn members(&self, depth: usize) -> Result<Vec<(String, Node)>> {
-        let open = |path: &str, document| self.node_in_snapshot(path, document);
+        let open =
+            |copies: &Copies, path: &str, document| self.node_in_snapshot(copies, path, document);
         if let Some(members) = self.each_consolidated(depth, open)? {
             return Ok(members);
         }
@@ -217,33 +219,36 @@ impl Group {
         check_key(path).map(|()| self.location.join(path)).map_err(|error| error.at(&self.location))
     }
 
-    fn consolidated(&self) -> Result<Option<(&Snapshot, Arc<Members>, &str)>> {
+    fn consolidated(&self) -> Result<Option<(Arc<Copies>, &str)>> {
         let Some((snapshot, prefix)) = &self.snapshot else { return Ok(None) };
-        Ok(snapshot.members()?.map(|members| (&**snapshot, members, &**prefix)))
+        Ok(snapshot.copies()?.map(|copies| (copies, &**prefix)))
     }
 
     /// What `take` makes of each node down to `depth` levels, if consolidated metadata has them.
     fn each_consolidated<T: Send>(
         &self,
         depth: usize,
-        take: impl Fn(&str, Document) -> Result<T> + Sync,
+        take: impl Fn(&Copies, &str, Document) -> Result<T> + Sync,
     ) -> Result<Option<Vec<(String, T)>>> {
-        let Some((snapshot, members, prefix)) = self.consolidated()? else { return Ok(None) };
-        let found: Vec<_> = within(&members, prefix, depth).collect();
+        let Some((copies, prefix)) = self.consolidated()? else { return Ok(None) };
+        let found: Vec<_> = within(&copies, prefix, depth).collect();
         let cost = Cost { work: found.len() * document::WORK, memory: 0 };
         let taken = pool::map(found.len(), cost, |i| {
             let (path, member) = found[i];
-            Ok((path.to_owned(), take(path, snapshot.document(path, member)?)?))
+            Ok((path.to_owned(), take(&copies, path, copies.document(path, member)?)?))
         });
         taken.map(Some)
     }
 
-    fn node_in_snapshot(&self, path: &str, document: Document) -> Result<Node> {
-        let snapshot = self
-            .snapshot
-            .as_ref()
-            .map(|(snapshot, prefix)| (snapshot.clone(), format!("{prefix}{path}/")));
-        Node::new(self.location.join(path), document, self.access.clone(), snapshot)
+    fn node_in_snapshot(&self, copies: &Copies, path: &str, document: Document) -> Result<Node> {
+        let (snapshot, prefix) = self.snapshot.as_ref().expect("the copies are its snapshot's");
+        let snapshot = (!document.is_array).then(|| (snapshot.clone(), format!("{prefix}{path}/")));
+        Ok(match Node::new(self.location.join(path), document, self.access.clone(), snapshot)? {
+            Node::Array(array) => {
+                Node::Array(array.known_by_copy(&copies.origin, [prefix, path].concat()))
+            }
+            group => group,
+        })
     }
 }
 
@@ -255,12 +260,13 @@ impl fmt::Debug for Group {
 
 /// The members whose paths begin with `prefix`, without it, down to `depth` levels.
 fn within<'a>(
-    members: &'a Members,
+    copies: &'a Copies,
     prefix: &'a str,
     depth: usize,
 ) -> impl Iterator<Item = (&'a str, &'a Member)> {
-    let below = members
+    let below = copies
+        .members
         .range(prefix.to_owned()..)
         .map_while(move |(path, member)| Some((path.strip_prefix(prefix)?, member)));
-    below.filter(move |(path, _)| path.matches('/').count() < depth)
+    below.filter(move |(path, _)| !path.is_empty() && path.matches('/').count() < depth)
 }

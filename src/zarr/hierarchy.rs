@@ -1,10 +1,11 @@
 //! Everything below a location, for the tools that go through all of it.
 
-use super::consolidated;
+use std::sync::Arc;
+
 use super::contents::Contents;
 use super::descent::descend;
 use super::document::{self, Document, Loaded};
-use super::snapshot::Snapshot;
+use super::snapshot::{Copies, Origin};
 use super::{Array, Metadata, OpenOptions, node};
 use crate::layout::PerAxis;
 use crate::store::Location;
@@ -16,8 +17,8 @@ pub(crate) struct Member {
     pub document: Document,
     /// Whether it holds consolidated metadata.
     pub is_consolidated: bool,
-    /// Whether its document came from that of a group above it.
-    is_copy: bool,
+    /// That of its document, if it is a consolidated copy.
+    origin: Option<Arc<Origin>>,
 }
 
 /// The node at `root` and all below it, sorted by path, so the root comes first.
@@ -31,7 +32,7 @@ pub(crate) fn members(root: &Location) -> Result<Vec<Member>> {
         path,
         document,
         is_consolidated: consolidated.is_some(),
-        is_copy: false,
+        origin: None,
     };
     let mut members = vec![member((String::new(), loaded))];
     if members[0].document.is_array {
@@ -39,10 +40,16 @@ pub(crate) fn members(root: &Location) -> Result<Vec<Member>> {
     }
     match snapshot {
         Some(found) if root.is_remote() && !can_list(root, &members[0].document)? => {
-            let snapshot = Snapshot::new(root, format, found, consolidated::changes())?;
-            for (path, copy) in snapshot.members()?.iter().flat_map(|copies| copies.iter()) {
-                let (path, document) = (path.clone(), snapshot.document(path, copy)?);
-                members.push(Member { path, document, is_consolidated: false, is_copy: true });
+            let copies = Copies::new(root, format, found)?;
+            for (path, copy) in copies.members.iter().filter(|(path, _)| !path.is_empty()) {
+                let (document, origin) =
+                    (copies.document(path, copy)?, Some(copies.origin.clone()));
+                members.push(Member {
+                    path: path.clone(),
+                    document,
+                    is_consolidated: false,
+                    origin,
+                });
             }
         }
         _ => members.extend(
@@ -58,7 +65,10 @@ impl Member {
         let location = root.join(&self.path);
         let metadata = Metadata::found_at(&location, self.document.clone())?;
         let array = Array::new(metadata, location, node::Access::new(OpenOptions::default()));
-        Ok(if self.is_copy { array.known_by_copy() } else { array })
+        Ok(match &self.origin {
+            Some(origin) => array.known_by_copy(origin, self.path.clone()),
+            None => array,
+        })
     }
 }
 

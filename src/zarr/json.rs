@@ -6,12 +6,13 @@
 //! `String` cannot hold; that stands as U+FFFD, U+FDD0 and the four digits. All are written back as
 //! they were found.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde_json::Map;
 pub use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The most values in one document.
 const MAX_VALUES: usize = 8 << 20;
@@ -30,10 +31,21 @@ pub type Object = Map<String, Value>;
 /// Bad syntax, more than 127 levels or more than 2²³ values are [`Invalid`](crate::ErrorKind::Invalid).
 pub fn parse(text: &[u8]) -> Result<Value> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    serde_json::from_slice(&standard(text, |_, parts| parts.concat())?).or_else(|error| {
+        // Stand-ins of the same length leave the error in its place.
+        let aligned = standard(text, |len, _| format!("{:len$}", "0").into())?;
+        let error = serde_json::from_slice::<Value>(&aligned).err().unwrap_or(error);
+        Err(Error::invalid(format!("bad JSON: {error}")))
+    })
+}
+
+/// `text` with a `stand_in` for each thing that only Python writes. That is given the thing's length,
+/// and the parts of its wrapped form.
+fn standard(text: &[u8], stand_in: fn(usize, &[&[u8]]) -> Vec<u8>) -> Result<Cow<'_, [u8]>> {
     let (mut wrapped, mut copied, mut at, mut values) = (Vec::new(), 0, 0, 0);
     let mut replace = |range: Range<usize>, parts: &[&[u8]]| {
         wrapped.extend(&text[copied..range.start]);
-        wrapped.extend(parts.concat());
+        wrapped.extend(stand_in(range.len(), parts));
         copied = range.end;
     };
     while let Some(&byte) = text.get(at) {
@@ -64,11 +76,11 @@ pub fn parse(text: &[u8]) -> Result<Value> {
         }
     }
     crate::base::check_room(values * VALUE_NBYTES + 2 * text.len())?;
-    if copied > 0 {
-        wrapped.extend(&text[copied..]);
+    if copied == 0 {
+        return Ok(text.into());
     }
-    serde_json::from_slice(if copied > 0 { &wrapped } else { text })
-        .map_err(|error| Error::invalid(format!("bad JSON: {error}")))
+    wrapped.extend(&text[copied..]);
+    Ok(wrapped.into())
 }
 
 /// [`parse`], for a document that must be an object.
@@ -79,10 +91,9 @@ pub fn parse_object(text: &[u8]) -> Result<Object> {
     }
 }
 
-/// [`parse_object`], except for the objects that lie `depth` levels down, in the member `key`. Each
-/// of those stands as `[start, end]` in `text`, unless it is shorter than that.
+/// [`parse_object`], except for the objects and lists that lie `depth` levels down, in the member
+/// `key`. Each of those stands as `[start, end]` in `text`, which [`folded_range`] reads.
 pub(crate) fn fold(text: &[u8], key: &str, depth: usize) -> Result<Object> {
-    const SHORTEST: usize = "[1000000000,1000000000]".len();
     let mut folded = crate::base::try_vec(text.len())?;
     let (mut at, mut copied, mut start, mut level, mut is_in_key) = (0, 0, 0, 0usize, false);
     while let Some(&byte) = text.get(at) {
@@ -92,7 +103,8 @@ pub(crate) fn fold(text: &[u8], key: &str, depth: usize) -> Result<Object> {
             b'"' => {
                 len = string_len(&text[at..], |_| {});
                 if level == 1 {
-                    is_in_key = text.get(at + 1..at + len - 1) == Some(key.as_bytes());
+                    let name = serde_json::from_slice::<String>(&text[at..at + len]);
+                    is_in_key = name.is_ok_and(|name| name == key);
                 }
             }
             b'{' | b'[' => {
@@ -101,10 +113,13 @@ pub(crate) fn fold(text: &[u8], key: &str, depth: usize) -> Result<Object> {
             }
             b'}' | b']' => {
                 level = level.saturating_sub(1);
-                if level == depth && is_in_key && text[start] == b'{' && at - start >= SHORTEST {
+                if level == depth && is_in_key {
                     folded.extend(&text[copied..start]);
                     copied = at + 1;
-                    folded.extend(format!("[{start},{copied}]").as_bytes());
+                    let range = format!("[{start},{copied}]");
+                    let room = range.len() + text.len() - copied;
+                    folded.try_reserve(room).map_err(|_| swath_codec::Error::OutOfMemory(room))?;
+                    folded.extend(range.as_bytes());
                 }
             }
             _ => {}
@@ -112,7 +127,45 @@ pub(crate) fn fold(text: &[u8], key: &str, depth: usize) -> Result<Object> {
         at += len;
     }
     folded.extend(&text[copied..]);
-    parse_object(&folded)
+    // Only the whole text has the right place for an error.
+    parse_object(&folded).map_err(|error| parse_object(text).err().unwrap_or(error))
+}
+
+/// Where in its text an `entry` lies, if [`fold`] has left it out.
+pub(crate) fn folded_range(entry: &Value) -> Option<Range<usize>> {
+    let place = |at: usize| usize::try_from(entry[at].as_u64()?).ok();
+    Some(place(0)?..place(1)?)
+}
+
+/// Parses what [`fold`] left out of `text`, `depth` levels below `value`. Bad JSON becomes null.
+pub(crate) fn unfold(value: &mut Value, text: &[u8], depth: usize) -> Result<()> {
+    let below = |value| unfold(value, text, depth - 1);
+    match (depth, folded_range(value), value) {
+        (0, Some(range), value) => match parse(&text[range]) {
+            Err(error) if error.kind() == ErrorKind::Invalid => *value = Value::Null,
+            parsed => *value = parsed?,
+        },
+        (1.., _, Value::Object(members)) => members.values_mut().try_for_each(below)?,
+        (1.., _, Value::Array(items)) => items.iter_mut().try_for_each(below)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// What `parse` makes of `range` of `text`. An error gives its line and column in all of `text`.
+pub(crate) fn parse_part<T>(
+    text: &[u8],
+    range: Range<usize>,
+    parse: impl Fn(&[u8]) -> Result<T>,
+) -> Result<T> {
+    parse(&text[range.clone()]).or_else(|_| {
+        let mut alone = crate::base::try_vec(range.end)?;
+        alone.extend(
+            text[..range.start].iter().map(|&byte| if byte == b'\n' { byte } else { b' ' }),
+        );
+        alone.extend(&text[range]);
+        parse(&alone)
+    })
 }
 
 /// Writes an object, indented.
@@ -294,12 +347,13 @@ mod tests {
     fn folding_touches_only_the_named_member_and_survives_any_cut() {
         let entry = r#"{"text": "}]\"{", "list": [NaN, {}]}"#;
         let text =
-            format!(r#"{{"a": {{"x": {entry}}}, "b": {{"x": {entry}, "y": {{}}}}, "c": "b"}}"#);
-        let (folded, whole) =
+            format!(r#"{{"a": {{"x": {entry}}}, "b": {{"x": {entry}, "y": [0]}}, "c": "b"}}"#);
+        let (mut folded, whole) =
             (fold(text.as_bytes(), "b", 2).unwrap(), parse(text.as_bytes()).unwrap());
         let start = text.rfind(entry).unwrap();
-        assert_eq!(folded["b"], serde_json::json!({ "x": [start, start + entry.len()], "y": {} }));
-        assert_eq!(folded["a"], whole["a"]);
+        assert_eq!(folded_range(&folded["b"]["x"]), Some(start..start + entry.len()));
+        unfold(&mut folded["b"], text.as_bytes(), 1).unwrap();
+        assert_eq!(Value::from(folded), whole);
         assert!((0..text.len()).all(|len| fold(&text.as_bytes()[..len], "b", 2).is_err()));
     }
 

@@ -82,7 +82,7 @@ impl Node {
         // A writer must not act on a copy that another program may have left out of date.
         let is_trusted = !access.options.writable && !access.options.ignore_consolidated;
         let snapshot = consolidated
-            .filter(|_| is_trusted)
+            .filter(|_| is_trusted && !document.is_array)
             .map(|found| Snapshot::new(&location, document.format, found, changes));
         Self::new(
             location,
@@ -101,8 +101,7 @@ impl Node {
         if !document.is_array {
             return Ok(Self::Group(Group::new(location, document, access, snapshot)));
         }
-        let array = Array::new(Metadata::found_at(&location, document)?, location, access);
-        Ok(Self::Array(if snapshot.is_some() { array.known_by_copy() } else { array }))
+        Ok(Self::Array(Array::new(Metadata::found_at(&location, document)?, location, access)))
     }
 
     /// Where it is.

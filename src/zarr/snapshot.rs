@@ -1,6 +1,7 @@
 //! Reading [consolidated metadata](super::consolidated), and noticing when it has changed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -8,21 +9,12 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::Format;
-use super::consolidated::{changes, holder};
-use super::document::{self, Consolidated, Document, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP};
+use super::consolidated::{changes, holder, split};
+use super::document::{self, Consolidated, Document, ZATTRS};
 use super::json::{self, unexpected};
-use crate::store::{Location, Stamp, check_key};
+use crate::base::error::At;
+use crate::store::{Location, Stamp, Version, check_key};
 use crate::{Error, Result};
-
-/// By path below a group.
-pub(super) type Members = BTreeMap<String, Member>;
-
-/// The text of a node's documents.
-pub(super) struct Member {
-    name: &'static str,
-    text: Bytes,
-    attributes: Option<Bytes>,
-}
 
 /// A group's consolidated metadata, as its readers hold it.
 pub(super) struct Snapshot {
@@ -33,73 +25,107 @@ pub(super) struct Snapshot {
 
 struct State {
     /// `None` if the group no longer has a snapshot.
-    members: Option<Arc<Members>>,
-    stamp: Option<Stamp>,
+    copies: Option<Arc<Copies>>,
     changes: u64,
 }
 
+/// One version of a snapshot.
+pub(super) struct Copies {
+    /// By path below the group.
+    pub members: BTreeMap<String, Member>,
+    pub origin: Arc<Origin>,
+    text: Bytes,
+    stamp: Option<Stamp>,
+}
+
+/// The document that copies were read from.
+pub(super) struct Origin {
+    pub root: Location,
+    pub format: Format,
+    pub version: Option<Version>,
+}
+
+/// Where in the text a node's documents lie.
+pub(super) struct Member {
+    name: &'static str,
+    main: Entry,
+    attributes: Option<Entry>,
+}
+
+/// `None` for one that is neither an object nor a list.
+type Entry = Option<Range<usize>>;
+
 impl Snapshot {
     pub fn new(root: &Location, format: Format, found: Consolidated, changes: u64) -> Result<Self> {
-        Ok(Self {
-            root: root.clone(),
-            format,
-            state: ArcSwap::from_pointee(State::new(root, format, Some(found), changes)?),
-        })
+        let copies = Some(Arc::new(Copies::new(root, format, found)?));
+        let state = ArcSwap::from_pointee(State { copies, changes });
+        Ok(Self { root: root.clone(), format, state })
     }
 
-    /// The members, read again if this process has changed metadata or the local file has changed.
-    pub fn members(&self) -> Result<Option<Arc<Members>>> {
+    /// The copies, read again if this process has changed metadata or the local file has changed.
+    pub fn copies(&self) -> Result<Option<Arc<Copies>>> {
         let (state, changes) = (self.state.load(), changes());
+        let stamp = state.copies.as_ref().and_then(|copies| copies.stamp);
         let is_current = match holder(&self.root, self.format).as_path() {
             // A recent stamp may not tell two versions apart.
             Some(path) => {
-                Stamp::at(path)? == state.stamp
-                    && (state.changes == changes
-                        || state.stamp.is_some_and(|stamp| stamp.is_settled()))
+                Stamp::at(path)? == stamp
+                    && (state.changes == changes || stamp.is_some_and(|stamp| stamp.is_settled()))
             }
             None => state.changes == changes,
         };
         if is_current {
-            return Ok(state.members.clone());
+            return Ok(state.copies.clone());
         }
-        let found =
-            document::load(&self.root, Some(self.format))?.and_then(|loaded| loaded.consolidated);
-        let state = Arc::new(State::new(&self.root, self.format, found, changes)?);
-        self.state.store(state.clone());
-        Ok(state.members.clone())
+        let copies = Copies::load(&self.root, self.format)?.map(Arc::new);
+        self.state.store(Arc::new(State { copies: copies.clone(), changes }));
+        Ok(copies)
+    }
+}
+
+impl Copies {
+    /// What the group at `root` has now.
+    pub fn load(root: &Location, format: Format) -> Result<Option<Self>> {
+        let found = document::load(root, Some(format))?.and_then(|loaded| loaded.consolidated);
+        found.map(|found| Self::new(root, format, found)).transpose()
+    }
+
+    pub fn new(root: &Location, format: Format, found: Consolidated) -> Result<Self> {
+        let members = found.contents.and_then(|it| members_in(it, format));
+        Ok(Self {
+            members: members.at(holder(root, format))?,
+            origin: Arc::new(Origin { root: root.clone(), format, version: found.holder.version }),
+            text: found.holder.bytes,
+            stamp: found.holder.stamp,
+        })
     }
 
     /// Parses the `member` at `path`.
     pub fn document(&self, path: &str, member: &Member) -> Result<Document> {
         let parse = || {
-            let attributes = member.attributes.as_deref().map(json::parse_object).transpose()?;
-            let document = Document::parse(member.name, &member.text)?;
-            Ok(Document { attributes: attributes.unwrap_or(document.attributes), ..document })
+            let attributes =
+                member.attributes.as_ref().map(|it| self.parse(it, json::parse_object));
+            let document = self.parse(&member.main, |text| Document::parse(member.name, text))?;
+            let attributes = attributes.transpose()?.unwrap_or(document.attributes);
+            Ok(Document { attributes, ..document })
         };
-        parse().map_err(|error: Error| error.within(path).at(holder(&self.root, self.format)))
+        parse().map_err(|error: Error| error.within(path).at(self.origin.holder()))
+    }
+
+    fn parse<T>(&self, entry: &Entry, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
+        let range =
+            entry.clone().ok_or_else(|| Error::invalid("this entry is not a JSON object"))?;
+        json::parse_part(&self.text, range, parse)
     }
 }
 
-impl State {
-    fn new(
-        root: &Location,
-        format: Format,
-        found: Option<Consolidated>,
-        changes: u64,
-    ) -> Result<Self> {
-        let stamp = found.as_ref().and_then(|found| found.stamp);
-        let members = found
-            .map(|snapshot| members_in(snapshot, format))
-            .transpose()
-            .map_err(|error| error.at(holder(root, format)))?;
-        Ok(Self { members: members.map(Arc::new), stamp, changes })
+impl Origin {
+    pub fn holder(&self) -> Location {
+        holder(&self.root, self.format)
     }
 }
 
-fn members_in(
-    Consolidated { mut contents, text, .. }: Consolidated,
-    format: Format,
-) -> Result<Members> {
+fn members_in(mut contents: json::Object, format: Format) -> Result<BTreeMap<String, Member>> {
     let entries = match contents.remove("metadata") {
         Some(Value::Object(entries)) => entries,
         other => return Err(unexpected("the consolidated metadata", "an object", other.as_ref())),
@@ -107,33 +133,17 @@ fn members_in(
     let (mut members, mut attributes) = (Vec::new(), Vec::new());
     for (key, entry) in entries {
         check_key(&key)?;
-        let (path, name) = match format {
-            Format::V2 => key.rsplit_once('/').unwrap_or(("", &key)),
-            Format::V3 => (&*key, ZARR_JSON),
-        };
-        let text =
-            || unfold(&entry, &text).ok_or_else(|| unexpected(&key, "an object", Some(&entry)));
-        match [ZARR_JSON, ZARRAY, ZGROUP, ZATTRS].into_iter().find(|known| *known == name) {
-            Some(ZATTRS) => attributes.push((path.to_owned(), text()?)),
-            Some(name) => {
-                members.push((path.to_owned(), Member { name, text: text()?, attributes: None }))
+        match (split(&key, format), json::folded_range(&entry)) {
+            (Some((path, ZATTRS)), entry) => attributes.push((path.to_owned(), entry)),
+            (Some((path, name)), main) => {
+                members.push((path.to_owned(), Member { name, main, attributes: None }))
             }
-            None => {}
+            (None, _) => {}
         }
     }
-    let mut members = Members::from_iter(members);
-    for (path, text) in attributes {
-        members.entry(path).and_modify(|member| member.attributes = Some(text));
+    let mut members = BTreeMap::from_iter(members);
+    for (path, entry) in attributes {
+        members.entry(path).and_modify(|member| member.attributes = Some(entry));
     }
-    members.remove("");
     Ok(members)
-}
-
-/// The text of an `entry` that was [folded](json::fold) out of `text`, or was too short for that.
-fn unfold(entry: &Value, text: &Bytes) -> Option<Bytes> {
-    if let Value::Object(entry) = entry {
-        return Some(json::to_string(entry).into());
-    }
-    let place = |at: usize| usize::try_from(entry[at].as_u64()?).ok();
-    Some(text.slice_ref(text.get(place(0)?..place(1)?)?))
 }

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Array;
-use super::hierarchy::{self, each_object};
+use super::hierarchy::{self, Member, each_object};
+use super::snapshot::Copies;
+use super::{Array, Metadata};
 use crate::engine::{Cost, pool};
 use crate::layout::{PerAxis, positions};
-use crate::store::Locate;
-use crate::{Error, Result};
+use crate::store::{Locate, Location};
+use crate::{Error, ErrorKind, Result};
 
 /// The most objects whose results are held at once.
 const BATCH_LEN: usize = 4096;
@@ -30,11 +31,11 @@ pub struct Verification {
     pub faults: Vec<Fault>,
 }
 
-/// An array, object or chunk that cannot be read.
+/// An array, object, chunk or consolidated copy that cannot be read.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Fault {
-    /// The array's path below the root.
+    /// The path below the root of the array, or of the node that a copy is of.
     pub array: String,
     /// The object's key in the array, unless the array's metadata is at fault.
     pub key: Option<String>,
@@ -54,6 +55,10 @@ pub struct Fault {
 pub fn verify(location: impl Locate, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verification> {
     let root = location.locate()?;
     let mut members = hierarchy::members(&root)?;
+    let mut bad_copies = Vec::new();
+    for group in members.iter().filter(|member| member.is_consolidated) {
+        bad_copies.extend(check_copies(&root, group)?);
+    }
     members.retain(|member| member.document.is_array);
     let cost = Cost::of_long_tasks(members.len());
     let listings = pool::map(members.len(), cost, |i| match members[i].array(&root) {
@@ -73,7 +78,33 @@ pub fn verify(location: impl Locate, progress: &(dyn Fn(u64, u64) + Sync)) -> Re
             }
         }
     }
+    // A true copy of bad metadata is no second fault.
+    bad_copies
+        .retain(|copy| !found.faults.iter().any(|it| it.key.is_none() && it.array == copy.array));
+    found.faults.append(&mut bad_copies);
     Ok(found)
+}
+
+/// Parses all the consolidated metadata of `group`, of which readers parse only what they use.
+fn check_copies(root: &Location, group: &Member) -> Result<Vec<Fault>> {
+    let fault = |path: &str, error| {
+        let array = format!("{}/{path}", group.path).trim_matches('/').to_owned();
+        Fault { array, key: None, chunk: None, error }
+    };
+    let copies = match Copies::load(&root.join(&group.path), group.document.format) {
+        Ok(Some(copies)) => copies,
+        Err(error) if error.kind() == ErrorKind::Invalid => return Ok(vec![fault("", error)]),
+        other => return other.map(|_| Vec::new()),
+    };
+    let holder = copies.origin.holder();
+    let faults = copies.members.iter().filter_map(|(path, member)| {
+        let error = match copies.document(path, member) {
+            Ok(copy) if copy.is_array => Metadata::new(copy).err()?.within(path).at(&holder),
+            parsed => parsed.err()?,
+        };
+        Some(fault(path, error))
+    });
+    Ok(faults.collect())
 }
 
 struct Listing {

@@ -4,7 +4,7 @@ use super::load::{USUAL, parse};
 use super::readable;
 use crate::base::cancel::Backoff;
 use crate::base::error::At;
-use crate::store::{Batch, Location, Staged};
+use crate::store::{self, Batch, Location, Staged};
 use crate::zarr::json::Object;
 use crate::{ErrorKind, Result};
 
@@ -31,11 +31,21 @@ pub fn update(
     batch: &Batch,
     mut change: impl FnMut(Option<Object>) -> Result<Option<Object>>,
 ) -> Result<()> {
+    rewrite(location, batch, |current| change(current.map(parse).transpose()?))
+}
+
+/// [`update`], for a `change` that parses the document itself.
+pub fn rewrite(
+    location: &Location,
+    batch: &Batch,
+    mut change: impl FnMut(Option<&store::Object>) -> Result<Option<Object>>,
+) -> Result<()> {
     let (mut backoff, mut tries) = (Backoff::new(), 0..100);
     loop {
         let mut attempt = || {
-            let (edit, current) = Edit::begin(location, batch)?;
-            change(current)?.map_or(Ok(()), |contents| edit.commit(&contents))
+            let mut staged = batch.stage(location)?;
+            let changed = change(staged.previous(USUAL)?.as_ref())?;
+            changed.map_or(Ok(()), |contents| publish(staged, &contents))
         };
         match attempt().at(location) {
             Err(error) if error.kind() == ErrorKind::Conflict && tries.next().is_some() => {

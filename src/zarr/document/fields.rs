@@ -3,8 +3,6 @@
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-
 use crate::zarr::json::{self, Object};
 
 /// Of a longer text, most is attributes, which are kept parsed anyway.
@@ -16,7 +14,7 @@ const MAX_TEXT_NBYTES: usize = 4 << 10;
 pub(crate) struct Fields {
     parsed: OnceLock<Arc<Object>>,
     /// An object that has these fields, and perhaps `attributes`.
-    text: Option<Bytes>,
+    text: Option<Arc<[u8]>>,
 }
 
 impl Fields {
@@ -25,9 +23,9 @@ impl Fields {
     }
 
     /// Notes the `text` that they were parsed from.
-    pub(super) fn came_from(&mut self, text: &Bytes) {
+    pub(super) fn came_from(&mut self, text: &[u8]) {
         if text.len() <= MAX_TEXT_NBYTES && !self.contains_key("attributes") {
-            self.text = Some(text.clone());
+            self.text = Some(text.into());
         }
     }
 

@@ -11,10 +11,10 @@ use super::{
 use crate::base::error::At;
 use crate::base::try_vec;
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored, pool};
-use crate::store::{self, Location, Prefetch, Stamp};
+use crate::store::{self, Location, Prefetch, Stamp, Version};
 use crate::zarr::Format;
 use crate::zarr::json::{self, Object};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What is fetched of a remote document before its size is known.
 pub const USUAL: Prefetch = Prefetch::All(64 << 10);
@@ -30,13 +30,19 @@ pub struct Loaded {
 /// A snapshot whose entries are [folded](json::fold), so that only those in use are ever parsed.
 #[derive(Clone)]
 pub struct Consolidated {
-    pub contents: Object,
-    pub text: Bytes,
-    pub stamp: Option<Stamp>,
+    /// An error here is none for those who read each node's own documents.
+    pub contents: Result<Object>,
+    pub holder: Text,
 }
 
-/// A stored document, and the stamp of a local one.
-type Found = Option<(Bytes, Option<Stamp>)>;
+/// A stored document.
+#[derive(Clone)]
+pub struct Text {
+    pub bytes: Bytes,
+    /// Of a local file.
+    pub stamp: Option<Stamp>,
+    pub version: Option<Version>,
+}
 
 /// The node at `location`, if there is one; of `format` if that is given, and else v3 before v2.
 pub fn load(location: &Location, format: Option<Format>) -> Result<Option<Loaded>> {
@@ -44,10 +50,7 @@ pub fn load(location: &Location, format: Option<Format>) -> Result<Option<Loaded
         return Fetch::all(std::slice::from_ref(location), format)?.node(0);
     }
     let is_wanted = |name: &str| names_in(format).contains(&name);
-    let get = |location: Location| {
-        let found = |object: store::Object| Ok((text_of(&object)?, object.stamp()));
-        location.open(USUAL)?.map(found).transpose()
-    };
+    let get = |location: Location| location.open(USUAL)?.as_ref().map(text_of).transpose();
     interpret(location, |name| if is_wanted(name) { get(location.join(name)) } else { Ok(None) })
 }
 
@@ -82,47 +85,69 @@ fn names_in(format: Option<Format>) -> &'static [&'static str] {
 }
 
 /// Makes a node of the documents that `get` finds, asking for no more than it needs.
-fn interpret(node: &Location, get: impl Fn(&str) -> Result<Found>) -> Result<Option<Loaded>> {
+fn interpret(
+    node: &Location,
+    get: impl Fn(&str) -> Result<Option<Text>>,
+) -> Result<Option<Loaded>> {
     let at = |name: &'static str| move |error: Error| error.at(node.join(name));
-    if let Some((text, stamp)) = get(ZARR_JSON)? {
-        return interpret_v3(text, stamp).map(Some).map_err(at(ZARR_JSON));
+    if let Some(text) = get(ZARR_JSON)? {
+        return interpret_v3(text).map(Some).map_err(at(ZARR_JSON));
     }
     for name in [ZARRAY, ZGROUP] {
-        let Some((text, stamp)) = get(name)? else { continue };
-        let mut document = Document { stamp, ..Document::parse(name, &text).map_err(at(name))? };
-        if let Some((text, _)) = get(ZATTRS)? {
-            document.attributes = json::parse_object(&text).map_err(at(ZATTRS))?;
+        let Some(Text { bytes, stamp, .. }) = get(name)? else { continue };
+        let mut document = Document { stamp, ..Document::parse(name, &bytes).map_err(at(name))? };
+        if let Some(text) = get(ZATTRS)? {
+            document.attributes = json::parse_object(&text.bytes).map_err(at(ZATTRS))?;
         }
-        let snapshot = if document.is_array { None } else { get(ZMETADATA)? };
-        let consolidated = snapshot.map(|(text, stamp)| {
-            Ok(Consolidated { contents: json::fold(&text, "metadata", 2)?, text, stamp })
-        });
-        return Ok(Some(Loaded {
-            document,
-            consolidated: consolidated.transpose().map_err(at(ZMETADATA))?,
-        }));
+        let holder = if document.is_array { None } else { get(ZMETADATA)? };
+        let (key, depth) = entries_in(Format::V2);
+        let consolidated = holder
+            .map(|holder| Consolidated { contents: json::fold(&holder.bytes, key, depth), holder });
+        return Ok(Some(Loaded { document, consolidated }));
     }
     Ok(None)
 }
 
-fn interpret_v3(text: Bytes, stamp: Option<Stamp>) -> Result<Loaded> {
-    if !simdutf8::basic::from_utf8(&text).is_ok_and(|text| text.contains(CONSOLIDATED)) {
-        let document = Document { stamp, ..Document::parse(ZARR_JSON, &text)? };
+fn interpret_v3(text: Text) -> Result<Loaded> {
+    let ((key, depth), stamp) = (entries_in(Format::V3), text.stamp);
+    if !simdutf8::basic::from_utf8(&text.bytes).is_ok_and(|text| text.contains(key)) {
+        let document = Document { stamp, ..Document::parse(ZARR_JSON, &text.bytes)? };
         return Ok(Loaded { document, consolidated: None });
     }
-    let mut fields = json::fold(&text, CONSOLIDATED, 3)?;
-    let consolidated = match fields.shift_remove(CONSOLIDATED) {
-        Some(Value::Object(contents)) => Some(Consolidated { contents, text, stamp }),
+    let mut fields = json::fold(&text.bytes, key, depth)?;
+    let consolidated = match fields.shift_remove(key) {
+        Some(Value::Object(found)) => Some(Consolidated { contents: Ok(found), holder: text }),
         _ => None,
     };
     Ok(Loaded { document: Document { stamp, ..Document::v3(fields)? }, consolidated })
 }
 
-pub fn parse(object: &store::Object) -> Result<Object> {
-    json::parse_object(&text_of(object)?).at(object.location())
+/// The member of a snapshot's document that has the entries, and how many levels down they lie.
+fn entries_in(format: Format) -> (&'static str, usize) {
+    if format == Format::V2 { ("metadata", 2) } else { (CONSOLIDATED, 3) }
 }
 
-fn text_of(object: &store::Object) -> Result<Bytes> {
+pub fn parse(object: &store::Object) -> Result<Object> {
+    json::parse_object(&text_of(object)?.bytes).at(object.location())
+}
+
+/// [`parse`], for a snapshot's document that may be damaged. An entry that is bad JSON becomes null,
+/// and a `.zmetadata` with no entries to be told apart is empty.
+pub fn salvage(object: &store::Object, format: Format) -> Result<Object> {
+    let (text, (key, depth)) = (text_of(object)?.bytes, entries_in(format));
+    let is_damage = |error: &Error| error.kind() == ErrorKind::Invalid;
+    let mut contents = match json::parse_object(&text) {
+        Err(error) if is_damage(&error) => match json::fold(&text, key, depth) {
+            Err(error) if is_damage(&error) && format == Format::V2 => Object::new(),
+            folded => folded?,
+        },
+        whole => return whole,
+    };
+    contents.get_mut(key).map_or(Ok(()), |member| json::unfold(member, &text, depth - 1))?;
+    Ok(contents)
+}
+
+fn text_of(object: &store::Object) -> Result<Text> {
     let len = object.len();
     if len > MAX_NBYTES {
         let message = format!("the metadata has {len} bytes; the limit is {MAX_NBYTES}");
@@ -130,7 +155,8 @@ fn text_of(object: &store::Object) -> Result<Bytes> {
     }
     let mut text = try_vec(len as usize).at(object.location())?;
     text.resize(len as usize, 0);
-    object.read_into(0, &mut text).map(|()| text.into())
+    object.read_into(0, &mut text)?;
+    Ok(Text { bytes: text.into(), stamp: object.stamp(), version: object.version() })
 }
 
 /// Each of `names` in each of `nodes`, asked for at once.
@@ -138,7 +164,7 @@ struct Fetch<'a> {
     nodes: &'a [Location],
     names: &'a [&'a str],
     /// Unset for a document that does not exist. An error counts only if the document is needed.
-    texts: Vec<OnceLock<Result<Bytes>>>,
+    texts: Vec<OnceLock<Result<Text>>>,
 }
 
 impl<'a> Fetch<'a> {
@@ -158,7 +184,7 @@ impl<'a> Fetch<'a> {
         let loaded = interpret(&self.nodes[node], |name| {
             let at = self.names.iter().position(|&fetched| fetched == name);
             match at.and_then(|at| texts[at].get()) {
-                Some(Ok(text)) => Ok(Some((text.clone(), None))),
+                Some(Ok(text)) => Ok(Some(text.clone())),
                 Some(Err(error)) if forbidden.is_none() || !error.is_denied() => Err(error.clone()),
                 _ => Ok(None),
             }
@@ -167,11 +193,9 @@ impl<'a> Fetch<'a> {
     }
 }
 
-struct Text(Bytes);
-
 impl Index for Text {
     fn nbytes(&self) -> usize {
-        self.0.len()
+        self.bytes.len()
     }
 }
 
@@ -188,12 +212,12 @@ impl Reading for Fetch<'_> {
     }
 
     fn index(&self, _: usize, opened: &store::Object) -> Result<Text> {
-        text_of(opened).map(Text)
+        text_of(opened)
     }
 
     fn plan(&self, i: usize, found: Option<&Indexed<Text>>) -> Result<Vec<Piece<()>>> {
         if let Some(found) = found {
-            self.texts[i].get_or_init(|| Ok(found.index.0.clone()));
+            self.texts[i].get_or_init(|| Ok(found.index.clone()));
         }
         Ok(Vec::new())
     }

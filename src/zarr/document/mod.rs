@@ -4,12 +4,11 @@ mod edit;
 mod fields;
 mod load;
 
-use bytes::Bytes;
 use serde_json::Value;
 
-pub(super) use self::edit::{Edit, publish, update};
+pub(super) use self::edit::{Edit, publish, rewrite, update};
 use self::fields::Fields;
-pub(super) use self::load::{Consolidated, Loaded, USUAL, load, load_each, parse, read};
+pub(super) use self::load::{Consolidated, Loaded, USUAL, load, load_each, parse, read, salvage};
 use super::Format;
 use super::json::{self, Object, unexpected};
 use crate::store::Stamp;
@@ -65,7 +64,7 @@ impl Document {
     }
 
     /// The node whose document called `name` has `text`, without any attributes of its own file.
-    pub fn parse(name: &str, text: &Bytes) -> Result<Self> {
+    pub fn parse(name: &str, text: &[u8]) -> Result<Self> {
         let fields = json::parse_object(text)?;
         let mut document =
             if name == ZARR_JSON { Self::v3(fields) } else { Self::v2(fields, name == ZARRAY) }?;
