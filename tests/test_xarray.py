@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import swath
 import xarray as xr
 import zarr
+from faults import fork, isolated, wait
 from swath.xarray import to_zarr
 from xarray.testing import assert_identical
 
@@ -230,6 +232,72 @@ def test_appends_and_regions_match_the_whole(tmp_path, zarr_format, lazy):
     )
     to_zarr(part(11, 60)[["heat"]], tmp_path, group="g/h", region="auto")
     assert_identical(theirs(tmp_path, group="g/h"), whole)
+
+
+def steps(value):
+    """Four steps, which end inside a chunk of the stored three."""
+    return xr.Dataset({name: ("t", np.full(4, value)) for name in "uv"}, {"t": np.full(4, value)})
+
+
+def start_steps(path, **where):
+    to_zarr(steps(9), path, encoding={name: {"chunks": (3,)} for name in "tuv"}, **where)
+
+
+def assert_steps(path, values, **where):
+    found = ours(path, **where)
+    assert sorted(found.t.values[::4]) == sorted([9, *values])
+    assert_identical(found, xr.concat([steps(value) for value in found.t.values[::4]], "t"))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("site", ["local", "memory", "s3"], indirect=True)
+def test_appends_at_once_take_turns_for_the_whole_group(site, lazy):
+    def append(value):
+        dataset = steps(value).chunk(t=2) if lazy else steps(value)
+        start.wait()
+        to_zarr(dataset, site / "g", append_dim="t", storage_options=site.options)
+
+    start, values = threading.Barrier(3), range(1, 4 if site.server else 13)
+    start_steps(site / "g", storage_options=site.options)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(append, values))
+    assert_steps(site / "g", values, storage_options=site.options)
+    assert not [key for key in (site.listing() if site.server else []) if ".swath" in key]
+
+
+@isolated
+def test_processes_that_append_take_turns(tmp_path):
+    def append(first):
+        for value in range(first, first + 4):
+            to_zarr(steps(value).chunk(t=2), tmp_path, append_dim="t")
+
+    start_steps(tmp_path)
+    assert [wait(child) for child in [fork(append, first) for first in (10, 14, 18)]] == [0] * 3
+    assert_steps(tmp_path, range(10, 22))
+
+
+def test_appends_that_wait_can_be_computed_in_any_order(tmp_path):
+    start_steps(tmp_path)
+    first, second = (to_zarr(steps(it).chunk(t=2), tmp_path, append_dim="t", compute=False) for it in (1, 2))
+    to_zarr(steps(3), tmp_path, append_dim="t")
+    pickle.loads(pickle.dumps(second)).compute()
+    first.compute()
+    assert_steps(tmp_path, [1, 2, 3])
+
+
+def test_appends_to_a_tree_and_a_refused_one_leave_no_turn_held(tmp_path):
+    def append(value):
+        to_zarr(xr.DataTree(steps(value), {"b": xr.DataTree(steps(value))}), tmp_path, append_dim="t")
+
+    start_steps(tmp_path)
+    start_steps(tmp_path, group="b")
+    with pytest.raises(ValueError, match="does not match"):
+        to_zarr(steps(0), tmp_path, append_dim="x")
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(append, range(1, 7)))
+    assert_steps(tmp_path, range(1, 7))
+    np.testing.assert_array_equal(swath.open(tmp_path)["b/u"], swath.open(tmp_path)["t"])
+    assert not list(tmp_path.rglob(".swath*"))
 
 
 def test_regions_that_share_a_shard_lose_nothing(tmp_path):

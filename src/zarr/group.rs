@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::consolidated::{self, Change};
-use super::contents::{Contents, RESERVED};
+use super::contents::{CLAIM, Contents, RESERVED};
 use super::descent::descend;
 use super::document::{self, Document, NAMES};
 use super::folder::Folder;
@@ -16,7 +16,7 @@ use super::snapshot::{Copies, Member, Snapshot};
 use super::{Array, ArrayOptions, Format, Node, OpenOptions, Values};
 use crate::base::error::At;
 use crate::engine::{Cost, pool};
-use crate::store::{Locate, Location, check_key};
+use crate::store::{Claim, Locate, Location, check_key};
 use crate::{Error, ErrorKind, Result};
 
 /// A folder of named arrays and groups.
@@ -39,6 +39,19 @@ pub struct Group {
     document: ArcSwap<Document>,
     /// The consolidated metadata that covers this group, and what this group's paths begin with in it.
     snapshot: Option<(Arc<Snapshot>, String)>,
+}
+
+/// A writer's turn at a group, from [`Group::take_turn`]. Dropping it ends it too.
+pub struct Turn(Claim);
+
+impl Turn {
+    /// Lets the next writer start.
+    ///
+    /// # Errors
+    /// [`Io`](ErrorKind::Io) if a remote store was out of reach for so long that another may have.
+    pub fn end(self) -> Result<()> {
+        self.0.check()
+    }
 }
 
 impl Group {
@@ -102,6 +115,14 @@ impl Group {
     /// As [`consolidate`](super::consolidate).
     pub fn consolidate(&self) -> Result<()> {
         consolidated::write(&self.location, self.format(), &self.access.batch(&self.location)?)
+    }
+
+    /// Waits for other writers' turns, for changes to several members that must not be mixed with
+    /// theirs. Overwriting or removing the group waits too; changing a member does not.
+    ///
+    /// A writer that takes several turns must take a group's before those of the groups in it.
+    pub fn take_turn(&self) -> Result<Turn> {
+        Claim::take(&self.location.join(CLAIM), &self.access.batch(&self.location)?).map(Turn)
     }
 
     /// The node at `path`, if there is one.

@@ -51,7 +51,7 @@ pub use consolidated::consolidate;
 pub use create::is_vacant;
 pub use dtype::{DataType, Element, Field, TimeUnit};
 pub use format::Format;
-pub use group::Group;
+pub use group::{Group, Turn};
 pub use metadata::Metadata;
 pub use narrow::Narrow;
 pub use node::{Node, OpenOptions};

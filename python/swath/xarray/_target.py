@@ -78,8 +78,9 @@ class Target(theirs.ZarrStore):
                 array.append(variable.values, axis)
                 return
             shape = list(array.shape)
-            region[axis] = slice(shape[axis], None)
             shape[axis] += variable.shape[axis]
+            # Others may have appended more by the time that the values are written.
+            region[axis] = slice(array.shape[axis], shape[axis])
             array.resize(shape)
         _store(variable, array, region, writer)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
@@ -49,7 +50,7 @@ def to_zarr(
     `align_chunks` have no effect. For a `DataTree`, `encoding` is keyed by group first.
 
     On a local disk, what `mode="w"` replaces stays until the new group is whole, unless `compute`
-    is false.
+    is false. Appends to one group take turns, so every variable has them in the same order.
 
     Returns:
         With `compute=False`, a Dask `Delayed` that writes the chunked variables.
@@ -77,19 +78,24 @@ def to_zarr(
 
     def write(top: swath.Group, root: swath.Group) -> Any:
         writer = ArrayWriter()  # type: ignore[no-untyped-call]
-        for name, part, part_encoding in parts:
-            target = Target(
-                top if name == "." else _open_below(top, name, mode),
-                mode,
-                append_dim=append_dim,
-                write_region=dict(region) if isinstance(region, dict) else region,
-                write_empty=write_empty_chunks,
-            )
-            part = target._validate_and_autodetect_region(part)
-            target._validate_encoding(part_encoding)
-            writers.dump_to_store(part, target, writer, encoding=part_encoding)  # type: ignore[no-untyped-call]
-        if mode != "r+" and consolidated in (None, True):
-            swath.consolidate(root)
+        # An appender's turn sets aside room for its Dask variables, which it fills afterwards.
+        with contextlib.ExitStack() as turns:
+            for name, part, part_encoding in parts:
+                node = top if name == "." else _open_below(top, name, mode)
+                if append_dim is not None:
+                    turns.callback(node._native.take_turn().end)
+                target = Target(
+                    node,
+                    mode,
+                    append_dim=append_dim,
+                    write_region=dict(region) if isinstance(region, dict) else region,
+                    write_empty=write_empty_chunks,
+                )
+                part = target._validate_and_autodetect_region(part)
+                target._validate_encoding(part_encoding)
+                writers.dump_to_store(part, target, writer, encoding=part_encoding)  # type: ignore[no-untyped-call]
+            if mode != "r+" and consolidated in (None, True):
+                swath.consolidate(root)
         return writer.sync(compute, chunkmanager_store_kwargs)  # type: ignore[no-untyped-call]
 
     def write_aside(folder: str) -> None:

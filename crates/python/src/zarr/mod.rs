@@ -18,7 +18,7 @@ use swath::zarr::json::{self, Object};
 use swath::zarr::{Format, Node, OpenOptions};
 
 use self::array::Array;
-use self::group::Group;
+use self::group::{Group, Turn};
 use self::options::{Description, format_of};
 use crate::call::{attached, detached};
 use crate::settings::Size;
@@ -26,6 +26,7 @@ use crate::settings::Size;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Array>()?;
     module.add_class::<Group>()?;
+    module.add_class::<Turn>()?;
     module.add_class::<Place>()?;
     module.add_class::<Description>()
 }
