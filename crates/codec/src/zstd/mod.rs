@@ -1,7 +1,8 @@
 //! Zstandard frames.
 //!
 //! swath reads single frames itself, which is faster than libzstd and can stop anywhere. Whatever it does not accept,
-//! valid or not, libzstd decodes or refuses.
+//! valid or not, libzstd decodes or refuses. libzstd also writes all but the kinds of data that `write` and the default
+//! codec know a faster way for.
 
 mod bits;
 mod decode;
