@@ -86,7 +86,7 @@ def codec(folder):
 
 def encoder(folder):
     for sample in SAMPLES:
-        for repeats, drift, noise in (0, 0, 0), (40, 1, 0), (40, 0, 3):
+        for repeats, drift, noise in (0, 0, 0), (40, 1, 0), (40, 0, 3), (40, 0, 63), (40, 1, 255):
             yield bytes([sample.itemsize, repeats, drift, noise]) + sample.tobytes()[:4000]
 
 
