@@ -23,7 +23,7 @@ impl<const N: usize> Distribution<N> {
     pub(super) fn fit(counts: &[u32]) -> Self {
         let total: u32 = counts.iter().sum();
         let used = counts.iter().filter(|&&count| count > 0).count();
-        let log = total.ilog2().saturating_sub(2).max(used.ilog2() + 2).clamp(MIN_LOG, N.ilog2());
+        let log = total.ilog2().saturating_sub(3).max(used.ilog2() + 2).clamp(MIN_LOG, N.ilog2());
         let scale = (1 << log) as f32 / total as f32;
         let mut shares = [0; MAX_SYMBOLS];
         for (share, &count) in shares.iter_mut().zip(counts) {

@@ -19,8 +19,8 @@ const MAX_ITEMS: usize = 1 << 16;
 const CONTEXT: usize = 8;
 
 /// What a literal byte and a new distance cost, in items of match.
-const LITERAL_COST: u32 = 3;
-const DISTANCE_COST: u32 = 14;
+const LITERAL_COST: i64 = 3;
+const DISTANCE_COST: i64 = 14;
 
 /// The most bytes that [`compress`] takes.
 pub(crate) fn max_len(item_size: usize) -> usize {
@@ -67,7 +67,7 @@ fn search<T: Pod + PartialEq, const WINDOW: usize>(vectors: Vectors, mut found: 
         let hash = mixed.fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b1_85eb_ca87);
         let seen = std::mem::replace(&mut table[(hash >> (64 - TABLE_LOG)) as usize], at as u16);
         let [first, second, third] = recent.0.map(|distance| (distance / size).max(1));
-        let mut best = 0;
+        let mut best = i64::MIN;
         for (distance, cost) in
             [(first, 0), (second, 0), (third, 0), (1, 1), (at - usize::from(seen), DISTANCE_COST)]
         {
@@ -76,9 +76,12 @@ fn search<T: Pod + PartialEq, const WINDOW: usize>(vectors: Vectors, mut found: 
             let skip =
                 (1..MIN_LEN / size).fold(equal, |all, shift| all & equal >> shift).trailing_zeros();
             let len = equal.wrapping_shr(skip).trailing_ones();
-            // With its score above a match, the best is the largest number.
-            let score = (1 << 15) + len - LITERAL_COST * size as u32 * skip - cost;
-            best = u64::max(best, u64::from(score << 16 | skip << 8 | len) << 16 | distance as u64);
+            // From the top: the score, `skip`, `len` and the distance. So the best is the largest number.
+            const SCORE: i64 = 1 << 32;
+            let [skip, len, distance] = [skip.into(), len.into(), distance as i64];
+            let per_literal = (1 << 24) - SCORE * LITERAL_COST * size as i64;
+            best = best
+                .max(len * (SCORE + (1 << 16)) + (skip * per_literal + (distance - SCORE * cost)));
         }
         let (distance, mut len, skip) = (
             usize::from(best as u16),
