@@ -40,8 +40,8 @@ fn write_sequences(codes: &[Codes], further: [&[u32]; 2], dst: &mut [u8]) -> usi
     let count = codes.len();
     let mut at = match count {
         0 => return put(&[0], dst),
-        ..128 => put(&[count as u8], dst),
-        ..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
+        1..128 => put(&[count as u8], dst),
+        128..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
         _ => put(&[255], dst) + put(&((count - 0x7f00) as u16).to_le_bytes(), &mut dst[1..]),
     };
     let (modes_at, counts) = (at, count_codes(codes));
