@@ -71,6 +71,15 @@ class Server(socketserver.ThreadingTCPServer):
         self.fault = None
         self.requests: list[Request] = []
         self.connections = 0
+        self._sockets: set[socket.socket] = set()
+
+    def process_request(self, request, client_address):
+        self._sockets.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request):
+        self._sockets.discard(request)
+        super().close_request(request)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -79,6 +88,10 @@ class Server(socketserver.ThreadingTCPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        # Clients keep idle connections, each of which holds a thread here.
+        for connection in self._sockets.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
     def recording(self):
