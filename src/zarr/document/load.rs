@@ -9,7 +9,7 @@ use super::{
     CONSOLIDATED, Document, MAX_NBYTES, NAMES, WORK, ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA,
 };
 use crate::base::error::At;
-use crate::base::try_vec;
+use crate::base::try_zeroed;
 use crate::engine::{self, Cost, Index, Indexed, Piece, Reading, Request, Stored, pool};
 use crate::store::{self, Location, Prefetch, Stamp, Version};
 use crate::zarr::Format;
@@ -153,8 +153,7 @@ fn text_of(object: &store::Object) -> Result<Text> {
         let message = format!("the metadata has {len} bytes; the limit is {MAX_NBYTES}");
         return Err(Error::invalid(message).at(object.location()));
     }
-    let mut text = try_vec(len as usize).at(object.location())?;
-    text.resize(len as usize, 0);
+    let mut text = try_zeroed(len as usize).at(object.location())?;
     object.read_into(0, &mut text)?;
     Ok(Text { bytes: text.into(), stamp: object.stamp(), version: object.version() })
 }

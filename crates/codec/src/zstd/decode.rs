@@ -4,11 +4,9 @@
 
 use super::frame::{self, BLOCK_LEN, Block, Frame, Kind};
 use super::literals::Section;
-use super::sequences::{Decoder, Output, SPARE_LITERALS};
+use super::sequences::{Decoder, NO_SEQUENCES, Output, SPARE_LITERALS};
 use crate::Scratch;
 use crate::need::{self, Need};
-
-const NO_SEQUENCES: &[u8] = &[0];
 
 /// Decodes at least the needed bytes of `frame` into `dst`, which has its size. With a checksum, all are needed.
 pub(super) fn decode(frame: &Frame, dst: &mut [u8], need: Need) -> Option<()> {

@@ -3,10 +3,9 @@
 use super::frame::{self, BLOCK_LEN, put};
 use super::huffman::Code;
 use super::literals::{self, write_coded};
+use super::sequences::NO_SEQUENCES;
 use crate::matches::is_run;
 use crate::sample::Histogram;
-
-const NO_SEQUENCES: [u8; 1] = [0];
 
 /// Codes one plane of every block of a chunk, with one Huffman code for as long as that serves.
 pub(crate) struct PlaneCoder {
@@ -37,7 +36,7 @@ impl PlaneCoder {
                 self.learn(src);
                 write_coded(src, self.code.as_ref()?, dst)
             })?;
-        Some(len + put(&NO_SEQUENCES, &mut dst[len..]))
+        Some(len + put(NO_SEQUENCES, &mut dst[len..]))
     }
 
     /// Makes a code that also has the bytes of `src` that the sample missed.
@@ -66,7 +65,7 @@ fn widened(counts: &[u32; 256]) -> [u32; 256] {
 pub(super) fn compress_unmatched(src: &[u8], checksum: bool, dst: &mut [u8]) -> usize {
     frame::write(src, BLOCK_LEN, checksum, dst, |block, body| {
         let len = literals::write(&src[block], body);
-        Some(len + put(&NO_SEQUENCES, &mut body[len..]))
+        Some(len + put(NO_SEQUENCES, &mut body[len..]))
     })
 }
 

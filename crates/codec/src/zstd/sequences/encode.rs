@@ -1,7 +1,7 @@
 //! Writing a block's literals and sequences.
 
 use super::found::Found;
-use super::{CODES, CONSTANT, DESCRIBED, LITERAL_LEN, MATCH_LEN, MIN_MATCH, OFFSET};
+use super::{CODES, CONSTANT, DESCRIBED, LITERAL_LEN, MATCH_LEN, MIN_MATCH, NO_SEQUENCES, OFFSET};
 use crate::cpu::{with_bit_instructions, with_widest};
 use crate::zstd::bits::Writer;
 use crate::zstd::frame::put;
@@ -39,7 +39,7 @@ pub(super) fn write_block(found: Found, body: &mut [u8]) -> usize {
 fn write_sequences(codes: &[Codes], further: [&[u32]; 2], dst: &mut [u8]) -> usize {
     let count = codes.len();
     let mut at = match count {
-        0 => return put(&[0], dst),
+        0 => return put(NO_SEQUENCES, dst),
         1..128 => put(&[count as u8], dst),
         128..0x7f00 => put(&(0x8000 | count as u16).to_be_bytes(), dst),
         _ => put(&[255], dst) + put(&((count - 0x7f00) as u16).to_le_bytes(), &mut dst[1..]),

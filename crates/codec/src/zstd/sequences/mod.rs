@@ -20,6 +20,9 @@ use std::hint::select_unpredictable as select;
 pub(super) use decode::Decoder;
 pub(super) use output::{Output, SPARE_LITERALS};
 
+/// All that follows the literals of a block that has no matches.
+pub(super) const NO_SEQUENCES: &[u8] = &[0];
+
 /// The three numbers of a sequence, in the order of their descriptions.
 const LITERAL_LEN: usize = 0;
 const OFFSET: usize = 1;
